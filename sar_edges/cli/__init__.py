@@ -1,0 +1,69 @@
+"""The command line: it parses, calls the library and reports."""
+
+import sys
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Annotated
+
+import typer
+
+import sar_edges
+from sar_edges.errors import SarEdgesError, UsageError
+
+COMMANDS = [
+    "detect", "info", "simulate", "train", "evaluate", "models", "export", "compare", "pack",
+]  # fmt: skip
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for name in COMMANDS:
+    if find_spec(f"sar_edges.cli.{name}"):
+        app.command(name)(getattr(import_module(f"sar_edges.cli.{name}"), name))
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(sar_edges.__version__)
+        raise typer.Exit
+
+
+def _print_versions(wanted: bool) -> None:
+    if wanted:
+        import re
+        from importlib.metadata import requires, version
+
+        print(f"sar-edges {sar_edges.__version__}\npython {sys.version.split()[0]}")
+        for requirement in requires("sar-edges") or []:
+            if "extra" not in requirement:
+                package = re.split(r"[^\w-]", requirement)[0]
+                print(package, version(package))
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+    show_versions: Annotated[
+        bool,
+        typer.Option(
+            "--show-versions", callback=_print_versions, help="List the dependencies' versions."
+        ),
+    ] = False,
+) -> None:
+    """Find edges in radar (SAR) images."""
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run a command, and turn the errors that users can cause into one line."""
+    try:
+        app(arguments, prog_name="sar-edges")
+    except (SarEdgesError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, UsageError) else 1)

@@ -1,0 +1,1 @@
+"""Front ends, networks and weights files."""

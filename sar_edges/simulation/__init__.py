@@ -1,0 +1,1 @@
+"""Speckle, procedural scenes and speckled data sets."""

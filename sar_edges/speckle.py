@@ -1,0 +1,58 @@
+"""Descriptions of speckle, shared by the readers, the simulator and the thresholds."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Speckle:
+    """Equivalent looks, and the correlation of intensity with the next row and the next column."""
+
+    looks: float = 1.0
+    row_correlation: float = 0.0
+    column_correlation: float = 0.0
+
+
+@dataclass(frozen=True)
+class Spectrum:
+    """The processor's filter along one axis. The default leaves speckle white."""
+
+    bandwidth: float = 1.0  # as a share of the sampling rate
+    window: float = 1.0  # Hamming coefficient
+
+    def weights(self, frequencies: np.ndarray) -> np.ndarray:
+        """The filter's gain at frequencies in cycles per sample."""
+        taper = self.window + (1 - self.window) * np.cos(2 * np.pi * frequencies / self.bandwidth)
+        return np.where(np.abs(frequencies) <= self.bandwidth / 2, taper, 0.0)
+
+    def correlation(self, lag: float = 1) -> float:
+        """The correlation of intensity between samples `lag` apart."""
+        frequencies = ((np.arange(512) + 0.5) / 512 - 0.5) * self.bandwidth
+        power = self.weights(frequencies) ** 2
+        return float((power @ np.cos(2 * np.pi * frequencies * lag) / power.sum()) ** 2)
+
+    @classmethod
+    def with_correlation(cls, correlation: float, window: float = 0.75) -> "Spectrum":
+        """A spectrum whose neighbouring samples correlate as given."""
+        # One family from white to very smooth: the taper deepens, then the band narrows.
+        family = [cls(1.0, float(taper)) for taper in np.linspace(1, window, 8, endpoint=False)]
+        family += [cls(float(band), window) for band in np.linspace(1, 0.1, 46)]
+        correlations = [spectrum.correlation() for spectrum in family]
+        return cls(
+            float(np.interp(correlation, correlations, [each.bandwidth for each in family])),
+            float(np.interp(correlation, correlations, [each.window for each in family])),
+        )
+
+
+Spectra = tuple[Spectrum, Spectrum]  # azimuth (down the rows), then range
+WHITE: Spectra = (Spectrum(), Spectrum())
+SENSORS: dict[str, Spectra] = {
+    "white": WHITE,
+    "iw1": (Spectrum(0.672, 0.70), Spectrum(0.878, 0.75)),
+    "iw2": (Spectrum(0.643, 0.75), Spectrum(0.751, 0.75)),
+    "iw3": (Spectrum(0.645, 0.75), Spectrum(0.665, 0.75)),
+    "ew1": (Spectrum(0.680, 0.50), Spectrum(0.887, 0.60)),
+    "stripmap": (Spectrum(0.727, 0.75), Spectrum(0.890, 0.75)),
+    "iw-grd": (Spectrum(0.483, 0.70), Spectrum(0.500, 0.75)),
+}
