@@ -1,0 +1,1 @@
+"""From a scene to thin edges: tiling, thinning and thresholds."""

@@ -1,0 +1,171 @@
+"""From edge strength to lines one pixel wide.
+
+Every step looks only a fixed distance around a pixel, so a block of a scene with `reach` pixels
+of context gives exactly the edges that the whole scene gives.
+"""
+
+import numpy as np
+from numba import njit
+
+from sar_edges.detection.linking import LINK_REACH, SLOPE, STRONG, WEAK, link
+
+LOW_SHARE = 2 / 3  # the low threshold, as a share of the high one
+ORIENTATION_RADIUS = 2  # of the window whose slopes tell which way a ridge runs
+_TIE = 1.01  # Dollár's allowance for nearly equal neighbours
+
+
+def thin_edges(
+    strength: np.ndarray, valid: np.ndarray, threshold: float | np.ndarray, radius: int
+) -> np.ndarray:
+    """All that detection does after the model. `threshold` is one value, or one per column."""
+    return link(find_ridges(strength, valid, threshold, radius))
+
+
+def reach(radius: int) -> int:
+    """How far away a pixel's strength can still change `thin_edges`."""
+    return ridge_reach(radius) + LINK_REACH
+
+
+def ridge_reach(radius: int) -> int:
+    """How far away a pixel's strength can still change `find_ridges`."""
+    return max(radius, ORIENTATION_RADIUS + 1) + 1
+
+
+def find_ridges(
+    strength: np.ndarray, valid: np.ndarray, threshold: float | np.ndarray, radius: int
+) -> np.ndarray:
+    """Grade the pixels that pass the low threshold as SLOPE, WEAK or STRONG; the rest are 0.
+
+    A ridge pixel is the greatest within `radius` along its row or its column, whichever crosses
+    the ridge more squarely. That leaves one pixel in each row or column, so lines are connected.
+    """
+    strength = np.ascontiguousarray(strength, np.float32)
+    high = np.full(strength.shape[1], threshold, np.float32)
+    rim = ridge_reach(radius)
+    smooth = np.full((len(strength) + 2 * rim, len(high) + 2 * rim), np.nan, np.float32)
+    _smooth_valid(strength, np.ascontiguousarray(valid, np.bool_), smooth, rim)
+    return _grade(strength, smooth, rim, high * np.float32(LOW_SHARE), high, radius)
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def _smooth_valid(strength: np.ndarray, valid: np.ndarray, out: np.ndarray, rim: int) -> None:
+    """A 3×3 triangle mean of the valid pixels. The others become NaN, which is never a slope."""
+    height, width = strength.shape
+    sums, weights = np.zeros(width + 2, np.float32), np.zeros(width + 2, np.float32)
+    zero, two, nan = np.float32(0), np.float32(2), np.float32(np.nan)
+    for y in range(height):
+        sums[:], weights[:] = 0, 0
+        for row in range(max(y - 1, 0), min(y + 2, height)):
+            tap = np.float32(2 - abs(row - y))
+            values, known = strength[row], valid[row]
+            for x in range(width):
+                value = values[x]
+                sums[x + 1] += tap * value if known[x] else zero
+                weights[x + 1] += tap if known[x] else zero
+        line, known = out[y + rim, rim:], valid[y]
+        for x in range(width):
+            total = sums[x] + sums[x + 2] + two * sums[x + 1]
+            mean = total / (weights[x] + weights[x + 2] + two * weights[x + 1])
+            line[x] = mean if known[x] else nan
+
+
+@njit(cache=True, nogil=True)
+def _grade(
+    strength: np.ndarray,
+    smooth: np.ndarray,
+    rim: int,
+    low: np.ndarray,
+    high: np.ndarray,
+    radius: int,
+) -> np.ndarray:
+    height, width = strength.shape
+    grades = np.zeros((height, width), np.uint8)
+    peaks = np.empty(width, np.uint8)
+    flat, stride = smooth.ravel(), smooth.shape[1]
+    for y in range(height):
+        start = (y + rim) * stride + rim
+        here, left, right = flat[start:], flat[start - 1 :], flat[start + 1 :]
+        above, below = flat[start - stride :], flat[start + stride :]
+        values, graded = strength[y], grades[y]
+        for x in range(width):  # free of branches, so that it is vectorised
+            passes = (values[x] >= low[x]) & (here[x] >= 0)
+            in_row = (here[x] > left[x]) & (here[x] >= right[x])
+            in_column = (here[x] > above[x]) & (here[x] >= below[x])
+            graded[x] = passes * SLOPE
+            peaks[x] = passes * (in_row + 2 * in_column)
+        for x in range(width):
+            if peaks[x]:
+                upright = _is_upright(flat, start + x, stride)
+                step = 1 if upright else stride
+                if peaks[x] & (1 if upright else 2) and _is_greatest(flat, start + x, step, radius):
+                    graded[x] = STRONG if values[x] >= high[x] else WEAK
+    return grades
+
+
+@njit(inline="always")
+def _is_upright(smooth: np.ndarray, at: int, stride: int) -> bool:
+    """Whether the slopes round a pixel are steeper along rows than along columns."""
+    balance = np.float32(0)
+    for dy in range(-ORIENTATION_RADIUS, ORIENTATION_RADIUS + 1):
+        in_row = np.float32(0)
+        for dx in range(-ORIENTATION_RADIUS, ORIENTATION_RADIUS + 1):
+            near = at + dy * stride + dx
+            across = smooth[np.uintp(near + 1)] - smooth[np.uintp(near - 1)]
+            down = smooth[np.uintp(near + stride)] - smooth[np.uintp(near - stride)]
+            term = across * across - down * down
+            in_row += term if term == term else np.float32(0)
+        balance += in_row
+    return bool(balance >= 0)
+
+
+@njit(inline="always")
+def _is_greatest(smooth: np.ndarray, at: int, step: int, radius: int) -> bool:
+    for distance in range(2, radius + 1):
+        if smooth[at - distance * step] > smooth[at] or smooth[at + distance * step] > smooth[at]:
+            return False
+    return True
+
+
+def suppress(strength: np.ndarray, radius: int = 1) -> np.ndarray:
+    """Dollár's non-maximum suppression, as benchmarks use it, without the fading of the border.
+
+    Gives the lightly smoothed strength on ridges, and 0 elsewhere.
+    """
+    smooth = _triangle(np.asarray(strength, np.float32), 1)
+    if min(smooth.shape) < 2:
+        return smooth
+    down, across = np.gradient(_triangle(smooth, 4))
+    xx, (yy, xy) = np.gradient(across, axis=1), np.gradient(down)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        normal = np.nan_to_num(np.arctan(yy * np.sign(-xy) / (xx + np.float32(1e-5))))
+    return _keep_maxima(smooth, np.cos(normal), np.sin(normal), radius)
+
+
+def _triangle(image: np.ndarray, radius: int) -> np.ndarray:
+    taps = (radius + 1 - np.abs(np.arange(-radius, radius + 1))) / (radius + 1) ** 2
+    for _ in range(2):
+        padded = np.pad(image, ((radius, radius), (0, 0)), "symmetric")
+        total = np.zeros(image.shape, np.float32)
+        for offset, tap in enumerate(taps.tolist()):
+            total += tap * padded[offset : offset + len(image)]
+        image = np.ascontiguousarray(total.T)
+    return image
+
+
+@njit(cache=True, nogil=True)
+def _keep_maxima(image: np.ndarray, cos: np.ndarray, sin: np.ndarray, radius: int) -> np.ndarray:
+    height, width = image.shape
+    kept = image.copy()
+    for y in range(height):
+        for x in range(width):
+            for distance in range(-radius, radius + 1):
+                if distance == 0 or kept[y, x] == 0:
+                    continue
+                u = min(max(x + distance * cos[y, x], 0.0), width - 1.001)
+                v = min(max(y + distance * sin[y, x], 0.0), height - 1.001)
+                col, row = int(u), int(v)
+                upper = image[row, col] * (col + 1 - u) + image[row, col + 1] * (u - col)
+                lower = image[row + 1, col] * (col + 1 - u) + image[row + 1, col + 1] * (u - col)
+                if image[y, x] * _TIE < upper * (row + 1 - v) + lower * (v - row):
+                    kept[y, x] = 0
+    return kept
