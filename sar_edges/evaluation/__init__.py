@@ -1,0 +1,1 @@
+"""Scoring edge maps: matching, the BSDS scores, measures on SAR scenes, and plots."""
