@@ -1,0 +1,123 @@
+"""Finding the images and labels of a folder or a list file.
+
+BSDS500, HED-BSDS, VOC Context, BIPED, NYUD and users' own folders follow one rule: a word in a
+folder's name tells images from labels, and the rest of the two paths is the same.
+"""
+
+import json
+import os
+import re
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+from unicodedata import normalize
+
+from sar_edges.datasets.reading import SUFFIXES
+from sar_edges.datasets.sample import Sample
+from sar_edges.errors import InputError
+
+_ROLE = re.compile(
+    r"(?:(?P<label>ground[ _-]?truths?|edge[ _-]?maps?|aug_gt|gt|labels?|annotations?|masks?)"
+    r"|(?P<hha>hha)|(?P<rgb>images?|imgs?|aug_data))(?![a-z])"
+)
+_SPLITS = {"train": "train", "training": "train", "val": "val", "validation": "val", "test": "test"}
+_BSDS_ROOTS = ("BSR/BSDS500/data", "BSDS500/data")  # beside them lie copies of test images
+MAX_DEPTH = 12
+
+
+def find_files(folder: Path, depth: int = MAX_DEPTH) -> Iterator[Path]:
+    """The images and labels below a folder, in order, without hidden or stray files."""
+    if depth == 0:
+        raise InputError(f"{folder} lies over {MAX_DEPTH} folders deep; is a link circular?")
+    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+        path = Path(entry.path)
+        if entry.name.startswith((".", "__MACOSX")):
+            continue
+        if entry.is_dir():
+            yield from find_files(path, depth - 1)
+        elif path.suffix.lower() in SUFFIXES:
+            yield path
+
+
+def scan_folder(folder: Path, modality: str = "rgb") -> list[Sample]:
+    """Pair every image below a folder with its label, where it has one."""
+    root = next((folder / inner for inner in _BSDS_ROOTS if (folder / inner).is_dir()), folder)
+    found: dict[str, dict[tuple[str, ...], Path]] = {"label": {}, "rgb": {}, "hha": {}, "": {}}
+    for path in find_files(root):
+        role, key = _classify(path.relative_to(root))
+        other = found[role].setdefault(key, path)
+        if other != path:
+            raise InputError(f"{other} and {path} stand for the same image; remove or rename one")
+    images = dict(found[modality])
+    if modality == "rgb":
+        # Beside a folder of images, loose files are previews, except those of HED-BSDS/test.
+        images |= {key: path for key, path in found[""].items() if not images or "test" in key}
+    return [
+        Sample(path.stem, path, found["label"].get(key), _split_of(key))
+        for key, path in images.items()
+    ]
+
+
+def pair_folders(images: Path, labels: Path) -> list[Sample]:
+    """Pair the files of two folders by their paths inside them."""
+    by_key = {_classify(path.relative_to(labels))[1]: path for path in find_files(labels)}
+    keys = {path: _classify(path.relative_to(images))[1] for path in find_files(images)}
+    return [
+        Sample(path.stem, path, by_key.get(key), _split_of(key))
+        for path, key in keys.items()
+        if not path.is_relative_to(labels)
+    ]
+
+
+def _classify(relative: Path) -> tuple[str, tuple[str, ...]]:
+    """A file's role, and what its path has in common with its partner's."""
+    role, key = "", []
+    for folder in relative.parent.parts:
+        folder = folder.casefold()
+        if match := _ROLE.match(folder):
+            role, folder = str(match.lastgroup), folder[match.end() :].lstrip("_- ")
+        if folder:
+            key.append(folder)
+    return role, (*key, normalize("NFC", relative.stem).casefold())
+
+
+def _split_of(key: tuple[str, ...]) -> str:
+    return next((_SPLITS[part] for part in key[:-1] if part in _SPLITS), "")
+
+
+def read_list(path: Path) -> list[Sample]:
+    """The pairs of a list file: `image label` lines, or BIPED's JSON array of pairs."""
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        if text.lstrip().startswith("["):
+            rows = [[*row] if isinstance(row, list) else [row] for row in json.loads(text)]
+        else:
+            rows = [_split_line(line) for line in text.splitlines()]
+    except (ValueError, RecursionError) as error:
+        raise InputError(
+            f"{path} is neither a pack nor a UTF-8 list of `image label` lines ({error})"
+        ) from error
+    return [_listed_sample(path, number, row) for number, row in enumerate(rows, 1) if row]
+
+
+def _split_line(line: str) -> list[str]:
+    if line.lstrip().startswith("#"):
+        return []
+    return shlex.split(line) if '"' in line else line.split("\t" if "\t" in line else None)
+
+
+def _listed_sample(listing: Path, number: int, row: list[str]) -> Sample:
+    names = [str(name).strip().replace("\\", "/") for name in row]
+    if len(names) > 2:
+        raise InputError(
+            f"{listing}, entry {number}: expected `image label`, found {len(names)} fields; "
+            'put names with spaces in "double quotes"'
+        )
+    image, *label = (listing.parent / name for name in names)
+    for file in (image, *label):
+        if not os.path.isfile(file):
+            raise InputError(
+                f"{listing}, entry {number}: {file} does not exist; "
+                "paths count from the list's folder"
+            )
+    return Sample(image.stem, image, label[0] if label else None)

@@ -1,0 +1,115 @@
+"""Packs: a whole data set in one small HDF5 file, with nothing lost that is used."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from io import BytesIO
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sar_edges.datasets.reading import BITS_SUFFIX
+from sar_edges.datasets.sample import Sample
+from sar_edges.errors import InputError
+from sar_edges.files import atomic_output
+
+PACK_SUFFIXES = (".h5", ".hdf5")
+FORMAT = "sar-edges-pack"
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class Member:
+    """A file inside a pack. Each read opens the pack anew, so that any process may do it."""
+
+    pack: Path
+    key: str
+    name: str
+    suffix: str
+
+    def read_bytes(self) -> bytes:
+        """The file's content."""
+        with _opened(self.pack) as pack:
+            return pack[self.key][()].tobytes()
+
+    def __str__(self) -> str:
+        return f"{self.name}{self.suffix} in {self.pack}"
+
+
+def is_pack(path: str | Path) -> bool:
+    """Whether a file is a pack, rather than a speckled set or anything else."""
+    import h5py
+
+    if not Path(path).is_file() or not h5py.is_hdf5(path):
+        return False
+    with h5py.File(path) as file:
+        return str(file.attrs.get("format")) == FORMAT
+
+
+def read_pack(path: Path) -> list[Sample]:
+    """The samples of a pack."""
+    with _opened(path) as pack:
+        return [
+            Sample(
+                name,
+                Member(path, f"images/{number}", name, image_suffix),
+                Member(path, f"labels/{number}", name, label_suffix) if label_suffix else None,
+                split,
+            )
+            for number, (name, split, image_suffix, label_suffix) in enumerate(
+                pack["index"].asstr()[()]
+            )
+        ]
+
+
+def write_pack(
+    samples: Sequence[Sample],
+    path: str | Path,
+    overwrite: bool = False,
+    progress: Callable[[float, float], None] = lambda done, total: None,
+) -> None:
+    """Store each image's own bytes, and binary annotations as compressed bits."""
+    import h5py
+
+    with atomic_output(path, overwrite=overwrite) as partial, h5py.File(partial, "w") as pack:
+        pack.attrs.update(format=FORMAT, version=VERSION)
+        index = []
+        for number, sample in enumerate(samples):
+            pack[f"images/{number}"] = np.frombuffer(sample.image.read_bytes(), np.uint8)
+            suffix, content = _encode_label(sample)
+            pack[f"labels/{number}"] = np.frombuffer(content, np.uint8)
+            index.append((sample.name, sample.split, sample.image.suffix, suffix))
+            progress(number + 1, len(samples))
+        pack.create_dataset("index", data=index, dtype=h5py.string_dtype())
+
+
+def _encode_label(sample: Sample) -> tuple[str, bytes]:
+    if sample.label is None:
+        return "", b""
+    annotations = sample.read_annotations()
+    if ((annotations != 0) & (annotations != 1)).any():
+        return sample.label.suffix, sample.label.read_bytes()
+    stream = BytesIO()
+    np.savez_compressed(
+        stream, bits=np.packbits(annotations > 0, axis=-1), width=annotations.shape[-1]
+    )
+    return BITS_SUFFIX, stream.getvalue()
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    import h5py
+
+    try:
+        with h5py.File(path) as pack:
+            if str(pack.attrs.get("format")) != FORMAT:
+                raise InputError(f"{path} is not a pack; make one with `sar-edges pack`")
+            if pack.attrs["version"] != VERSION:
+                raise InputError(
+                    f"{path} is a pack of version {pack.attrs['version']}, and this release reads "
+                    f"version {VERSION}; upgrade sar-edges"
+                )
+            yield pack
+    except (OSError, KeyError, ValueError, TypeError) as error:
+        raise InputError(f"{path} is damaged ({error}); pack the data set again") from error

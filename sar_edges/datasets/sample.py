@@ -1,0 +1,42 @@
+"""One image of a data set, with its label."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sar_edges.datasets.labels import LabelRule
+from sar_edges.datasets.reading import File, read_annotations, read_image
+from sar_edges.errors import InputError
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Where an image and its label lie. Nothing is read until asked for."""
+
+    name: str  # the image's stem, which augmented copies of one photograph share
+    image: File
+    label: File | None
+    split: str = ""  # train, val or test; empty where the data set is not divided
+
+    def read_image(self) -> np.ndarray:
+        """The photograph as uint8 RGB, (H, W, 3)."""
+        return read_image(self.image)
+
+    def read_annotations(self, shape: tuple[int, ...] | None = None) -> np.ndarray:
+        """Each annotator's map, (annotators, H, W), checked against the image's (H, W) if given."""
+        if self.label is None:
+            raise InputError(
+                f"{self.image} has no label; put one of the same name in a folder called labels"
+            )
+        annotations = read_annotations(self.label)
+        if shape and annotations.shape[1:] != shape:
+            raise InputError(
+                f"{self.label} has {annotations.shape[1:]} rows and columns, but {self.image} has "
+                f"{shape}; they must be the same"
+            )
+        return annotations
+
+    def read(self, rule: LabelRule) -> tuple[np.ndarray, np.ndarray]:
+        """The photograph, and its label of the same size under `rule`."""
+        image = self.read_image()
+        return image, rule.apply(self.read_annotations(image.shape[:2]))
