@@ -12,3 +12,6 @@ ARCHITECTURES = {
     "ban": "sar_edges.models.ban:Ban",
     "edter": "sar_edges.models.edter:Edter",
 }
+
+# Networks that pre-train a trunk, and find no edges themselves.
+CLASSIFIERS = {"msmsfnet-classifier": "sar_edges.models.msmsfnet:MsmsfnetClassifier"}
