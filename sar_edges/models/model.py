@@ -1,0 +1,81 @@
+"""A front end and a network, joined into a detector."""
+
+import math
+import pkgutil
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from sar_edges.errors import ModelError
+from sar_edges.models.architectures import ARCHITECTURES
+from sar_edges.models.front_ends import FRONT_ENDS, FrontEnd, GradientByRatio
+from sar_edges.models.network import Network
+from sar_edges.models.spec import DEFAULT_ALPHA, ModelSpec
+
+
+class GrAlone(Network):
+    """No network: the logit is ln GR, so the strength is GR / (1 + GR)."""
+
+    margin = 0
+    alignment = 1
+
+    def forward(self, features: Tensor) -> list[Tensor]:
+        return [torch.log(features)]
+
+
+class EdgeModel(nn.Module):
+    """Maps an image of any size to edge strength.
+
+    Images are (B, C, H, W) float32: amplitude at any gain or, for the optical front end, RGB in
+    0..255. They are zero where `valid`, of shape (B, 1, H, W), is.
+    """
+
+    def __init__(self, spec: ModelSpec, front_end: FrontEnd, network: Network) -> None:
+        super().__init__()
+        self.spec = spec
+        self.front_end = front_end
+        self.network = network
+        self.alignment = math.lcm(front_end.alignment, network.alignment)
+        reach = front_end.margin + network.margin
+        self.margin = reach + -reach % self.alignment
+
+    def features(self, image: Tensor, valid: Tensor) -> Tensor:
+        """The network's input, for a size that is a multiple of `alignment`."""
+        # Ratios of sums need float32, whatever precision the network runs in.
+        with torch.autocast(image.device.type, enabled=False):
+            features = self.front_end(image, valid.to(image.dtype))
+        return features.contiguous(memory_format=torch.channels_last)
+
+    def logits(self, image: Tensor, valid: Tensor | None = None) -> list[Tensor]:
+        """The side outputs and, last, the fused map."""
+        valid = torch.ones_like(image[:, :1]) if valid is None else valid.to(image.dtype)
+        if torch.jit.is_tracing() or torch.compiler.is_exporting():
+            return self.network(self.features(image, valid))  # exported graphs take aligned sizes
+        height, width = image.shape[-2:]
+        padding = (0, -width % self.alignment, 0, -height % self.alignment)
+        if any(padding):
+            image, valid = functional.pad(image, padding), functional.pad(valid, padding)
+        return [each[..., :height, :width] for each in self.network(self.features(image, valid))]
+
+    def forward(self, image: Tensor, valid: Tensor | None = None) -> Tensor:
+        return torch.sigmoid(self.logits(image, valid)[-1].float())
+
+
+def build_model(spec: ModelSpec) -> EdgeModel:
+    """A model with fresh weights."""
+    if spec.architecture == "gr":
+        return EdgeModel(spec, GradientByRatio(spec.options.get("alpha", DEFAULT_ALPHA)), GrAlone())
+    for kind, name, known in (
+        ("architecture", spec.architecture, ARCHITECTURES),
+        ("front end", spec.front_end, FRONT_ENDS),
+    ):
+        if name not in known:
+            raise ModelError(f"unknown {kind} {name!r}; choose from {', '.join(known)}")
+    front_end = FRONT_ENDS[spec.front_end]()
+    network_class = pkgutil.resolve_name(ARCHITECTURES[spec.architecture])
+    try:
+        network = network_class(front_end.channels, spec.width, **spec.options)
+    except (TypeError, ValueError) as error:
+        raise ModelError(f"wrong options for {spec.architecture}: {error}") from error
+    return EdgeModel(spec, front_end, network)
