@@ -28,9 +28,16 @@ class Spectrum:
 
     def correlation(self, lag: float = 1) -> float:
         """The correlation of intensity between samples `lag` apart."""
-        frequencies = ((np.arange(512) + 0.5) / 512 - 0.5) * self.bandwidth
-        power = self.weights(frequencies) ** 2
-        return float((power @ np.cos(2 * np.pi * frequencies * lag) / power.sum()) ** 2)
+        return self._transform(lag, power=2) ** 2
+
+    def response(self, lag: float) -> float:
+        """The intensity `lag` samples from a point target, as a share of its peak."""
+        return self._transform(lag, power=1) ** 2
+
+    def _transform(self, lag: float, power: int) -> float:
+        frequencies = ((np.arange(128) + 0.5) / 128 - 0.5) * self.bandwidth
+        weights = self.weights(frequencies) ** power
+        return float(weights @ np.cos(2 * np.pi * frequencies * lag) / weights.sum())
 
     @classmethod
     def with_correlation(cls, correlation: float, window: float = 0.75) -> "Spectrum":

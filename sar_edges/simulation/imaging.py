@@ -1,0 +1,107 @@
+"""How radars and their processing chains turn procedural ground into images."""
+
+import math
+from dataclasses import dataclass
+from random import Random
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from sar_edges.simulation.canvas import Canvas, blur, distance, smooth
+from sar_edges.simulation.speckle import speckle_intensity
+from sar_edges.speckle import SENSORS, WHITE, Spectra, Spectrum
+
+EXACT_LOOKS = 4
+
+
+@dataclass(frozen=True)
+class Sensor:
+    looks: float
+    spectra: Spectra
+    resampling: float = 0  # the zoom of a later geocoding; 0 for none
+    despeckling: float = 0  # the width in pixels of a later speckle filter; 0 for none
+
+
+def draw_sensor(random: Random, stretched: bool) -> Sensor:
+    """A sensor. Stretched pixels mostly mean a Sentinel-1 SLC; square ones can mean anything."""
+    if stretched and random.random() < 0.85:
+        return Sensor(1, SENSORS[random.choice(["iw1", "iw2", "iw3", "iw3", "iw3", "ew1"])])
+    if not stretched and random.random() < 0.2:
+        return Sensor(random.uniform(3.5, 5), SENSORS["iw-grd"])
+    looks = 1 if random.random() < 0.35 else math.exp(random.uniform(0, math.log(60)))
+    down = random.uniform(0, 0.8)
+    across = down if random.random() < 0.4 else random.uniform(0, 0.8)
+    window = random.uniform(0.55, 1)
+    spectra = (Spectrum.with_correlation(down, window), Spectrum.with_correlation(across, window))
+    spectra = WHITE if random.random() < 0.25 else spectra
+    chain = random.random()
+    if chain < 0.15:
+        return Sensor(
+            looks, spectra, resampling=random.uniform(0.8, 1.6 if spectra != WHITE else 2)
+        )
+    if chain < 0.3:
+        return Sensor(min(looks, 6), spectra, despeckling=random.uniform(1, 2.5))
+    return Sensor(looks, spectra)
+
+
+def observe(reflectivity: Tensor, points: Tensor, sensor: Sensor, dice: Canvas) -> Tensor:
+    """The amplitude that a sensor records of (count, H, W) intensities."""
+    down, across = ([axis.response(lag) for lag in range(-6, 7)] for axis in sensor.spectra)
+    intensity = smooth(reflectivity, down[4:-4], across[4:-4]) * _speckle(sensor, dice)
+    intensity += smooth(points, down, across)
+    if sensor.despeckling:
+        intensity = _lee_filter(intensity, sensor)
+    return _quantise(intensity, dice)
+
+
+def draw_validity(dice: Canvas) -> Tensor:
+    """Masks with margins, swath edges, holes and lone missing pixels; most are all valid."""
+    offset = dice.uniform(0, 0.5) * dice.size
+    margin = torch.where(dice.chance(0.5) > 0, dice.x, dice.y) * dice.sign() > offset
+    outside = distance(dice.line(dice.log_uniform(0.1, 10))) > 0
+    holes = dice.field(dice.log_uniform(3, 100)) > dice.uniform(0.7, 2.5)
+    lone = dice.uniform(shape=(dice.size, dice.size)) < dice.log_uniform(1e-4, 5e-2)
+    masks = ((margin, 0.08), (outside, 0.06), (holes, 0.06), (lone, 0.02))
+    return torch.stack([1 - mask * dice.chance(share) for mask, share in masks]).prod(0)
+
+
+def _speckle(sensor: Sensor, dice: Canvas) -> Tensor:
+    size, drawn = dice.size, min(sensor.looks, EXACT_LOOKS)
+    shape = (dice.count, size, size)
+    noise = speckle_intensity(shape, drawn, sensor.spectra, dice.generator, dice.device)
+    if sensor.looks > drawn:
+        # The cube root of a gamma variable is nearly normal, so more looks only narrow it.
+        deviation = (noise ** (1 / 3) - 1 + 1 / (9 * drawn)) * math.sqrt(drawn / sensor.looks)
+        noise = (1 - 1 / (9 * sensor.looks) + deviation) ** 3
+    if sensor.resampling:
+        angle = dice.uniform(-0.5, 0.5)
+        x, y = (axis * 2 / (size * sensor.resampling) for axis in (dice.x, dice.y))
+        grid = torch.stack(
+            [x * angle.cos() - y * angle.sin(), x * angle.sin() + y * angle.cos()], -1
+        )
+        nearest, bilinear = (
+            functional.grid_sample(noise[:, None], grid, mode, "reflection", False)[:, 0]
+            for mode in ("nearest", "bilinear")
+        )
+        noise = torch.lerp(bilinear, nearest, dice.chance(0.4))
+    return noise
+
+
+def _lee_filter(intensity: Tensor, sensor: Sensor) -> Tensor:
+    """Smooth where the variance is that of speckle, and keep the pixel where it is more."""
+    mean = blur(intensity, sensor.despeckling)
+    variation = blur(intensity**2, sensor.despeckling) / mean**2 - 1
+    detail = (1 - 1 / (sensor.looks * variation.clamp_min(1e-6))).clamp_min(0)
+    return torch.lerp(mean, intensity, detail / (1 + 1 / sensor.looks))
+
+
+def _quantise(intensity: Tensor, dice: Canvas) -> Tensor:
+    """Round some scenes' amplitude or intensity to whole numbers, and clip others to 8 bits."""
+    amplitude, kind = intensity.sqrt(), dice.uniform()
+    unit = dice.log_uniform(12, 100)
+    rounded = torch.where(
+        kind < 0.08, (amplitude * unit).round() / unit, ((intensity * unit).round() / unit).sqrt()
+    )
+    clipped = amplitude.minimum(dice.uniform(2.2, 5))
+    return torch.where(kind < 0.14, rounded, torch.where(kind < 0.18, clipped, amplitude))
