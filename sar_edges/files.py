@@ -1,22 +1,109 @@
-"""Writing files so that they appear only when complete."""
+"""Writing files so that they appear only when complete.
+
+Work in progress lives in a hidden scratch folder beside the output. Its owner holds a lock that the
+system releases when a process dies, which tells a dead run's leftovers from a live run's.
+"""
 
 import os
+import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
-from tempfile import TemporaryDirectory
+
+from filelock import FileLock, Timeout
 
 from sar_edges.errors import OutputError
+
+_SCRATCH = ".sar-edges-partial-"
+_FLUSHED_BYTES = 1 << 20  # flushing a smaller file would take longer than making it
+
+
+class BusyError(OutputError):
+    """A live run holds the scratch folder."""
 
 
 @contextmanager
 def atomic_output(path: str | Path, *, overwrite: bool = False) -> Iterator[Path]:
     """Give a path in a private scratch folder; what is written there becomes `path` on success."""
     path = Path(path)
-    if path.exists() and not overwrite:
-        raise OutputError(f"{path} exists; pass --overwrite to replace it")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(prefix=".partial-", dir=path.parent) as scratch:
-        partial = Path(scratch, path.name)
-        yield partial
-        os.replace(partial, path)
+    if path.parent.name.startswith(_SCRATCH):  # the folder's owner will publish it
+        yield path
+        return
+    check_writable(path, overwrite=overwrite)
+    _clear_leftovers_once(path.parent)
+    with scratch_folder(path.parent) as scratch:
+        yield scratch / path.name
+        publish(scratch / path.name, path, overwrite=overwrite)
+
+
+def check_writable(path: Path, *, overwrite: bool) -> None:
+    """Refuse a path that must not be replaced."""
+    if path.exists() and not path.is_file():
+        raise OutputError(f"{path} is not a regular file; give the output another name")
+    if os.path.lexists(path) and not overwrite:
+        raise _exists(path)
+
+
+@contextmanager
+def scratch_folder(parent: Path, key: str | None = None) -> Iterator[Path]:
+    """Give an empty hidden folder in `parent`. Only one live run at a time holds a given `key`."""
+    scratch = parent / f"{_SCRATCH}{key or os.urandom(8).hex()}"
+    with ExitStack() as stack:
+        try:
+            parent.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(_hold(scratch))
+            if key:
+                shutil.rmtree(scratch, ignore_errors=True)
+            scratch.mkdir()
+        except OSError as error:
+            reason = "it is a file" if parent.is_file() else error.strerror
+            raise OutputError(f"cannot write in the folder {parent}: {reason}") from error
+        yield scratch
+
+
+def publish(partial: Path, path: Path, *, overwrite: bool) -> None:
+    """Give a finished file its name in one step."""
+    if partial.stat().st_size >= _FLUSHED_BYTES:
+        with partial.open("r+b") as file:
+            os.fsync(file.fileno())
+    if not overwrite:
+        try:
+            os.link(partial, path)  # unlike a rename, this fails if the name was taken meanwhile
+            return
+        except OSError:  # taken, or a file system without links
+            if os.path.lexists(path):
+                raise _exists(path) from None
+    os.replace(partial, path)
+
+
+def clear_leftovers(folder: Path) -> None:
+    """Remove the scratch folders of runs that died."""
+    for name in {path.stem for path in folder.glob(f"{_SCRATCH}*")}:
+        with suppress(BusyError, OSError), _hold(folder / name):
+            pass
+
+
+# Listing a folder for each file written into it would take quadratic time.
+_clear_leftovers_once = lru_cache(clear_leftovers)
+
+
+@contextmanager
+def _hold(scratch: Path) -> Iterator[None]:
+    """Lock a scratch folder's name, and remove both folder and lock afterwards."""
+    lock = FileLock(f"{scratch}.lock")
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise BusyError(f"another run is writing this output in {scratch.parent}") from None
+    try:
+        yield
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+        with suppress(OSError):
+            os.unlink(lock.lock_file)
+        lock.release()
+
+
+def _exists(path: Path) -> OutputError:
+    return OutputError(f"{path} exists; pass --overwrite to replace it")
