@@ -1,0 +1,55 @@
+"""The options that say what to read, shared by `detect` and `info`."""
+
+import inspect
+from collections.abc import Callable
+from functools import wraps
+from typing import Annotated, Any
+
+import typer
+
+_Corners = tuple[float, float, float, float]
+_OPTIONS: dict[str, tuple[Any, str, str]] = {
+    "scale": (str, "amplitude|intensity|db", "What real values are, where the file does not say."),
+    "bidx": (int, "N", "The band to read, from 1."),
+    "window": (tuple[int, int, int, int], "COL ROW WIDTH HEIGHT", "Pixels of the full grid."),
+    "bounds": (_Corners, "WEST SOUTH EAST NORTH", "A box of longitude and latitude."),
+    "swath": (list[str], "NAME", "Sub-swaths, such as IW2 or IW1,IW2; for NISAR, A or B."),
+    "burst": (list[str], "N[-M]", "Bursts, from 1."),
+    "pol": (list[str], "POL", "A polarisation, or VV+VH to combine two."),
+    "looks": (tuple[int, int], "AZ RG", "Average intensity over this many rows and columns."),
+    "stack": (bool, "", "Combine the inputs, or the bands of one, as co-registered dates."),
+    "dem": (str, "FILE", "Locate Sentinel-1 pixels on this DEM, by range and Doppler."),
+    "geoid": (str, "FILE", "The geoid that the DEM's heights stand on, as a raster."),
+    "dem_datum": (str, "ellipsoid", "State that the DEM's heights stand on the ellipsoid."),
+}
+
+
+def _parameter(name: str) -> inspect.Parameter:
+    kind, metavar, text = _OPTIONS[name]
+    flags = [f"--{name.replace('_', '-')}", *["-b"] * (name == "bidx")]
+    option = typer.Option(*flags, metavar=metavar or None, help=text, show_default=False)
+    return inspect.Parameter(
+        name,
+        inspect.Parameter.KEYWORD_ONLY,
+        default=False if kind is bool else None,
+        annotation=Annotated[kind if kind is bool else kind | None, option],
+    )
+
+
+def with_reading_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the reading options; it gets them as a `ReadOptions` named `reading`."""
+
+    @wraps(command)
+    def run(**arguments: Any) -> None:
+        from sar_edges.scenes import ReadOptions
+
+        reading = ReadOptions(**{name: arguments.pop(name) for name in _OPTIONS})
+        command(**arguments, reading=reading)
+
+    own = [
+        each for each in inspect.signature(command).parameters.values() if each.name != "reading"
+    ]
+    parameters = [*own, *map(_parameter, _OPTIONS)]
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {each.name: each.annotation for each in parameters}
+    return run

@@ -1,0 +1,144 @@
+"""Choosing which bands of an image to read, and as what."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from sar_edges.errors import InputError, UsageError
+from sar_edges.scenes.bands import Band, amplitude_channel, paired
+from sar_edges.scenes.options import POLARISATIONS, ReadOptions
+from sar_edges.scenes.scale import choose_scale
+from sar_edges.scenes.scene import MAX_CHANNELS, Channel, Pixels, Scene, check_size
+from sar_edges.window import Window
+
+_PART = re.compile(
+    r"(?<![a-z0-9])(?:(i|re|real|in-?phase)|q|im|imag|imaginary|quadrature)(?![a-z0-9])"
+)
+_SCALE_NAMES = {"db": "dB"}
+
+
+class _Layer(NamedTuple):
+    """A band, or an I/Q pair of bands."""
+
+    numbers: tuple[int, ...]
+    band: Band
+
+
+def scene_of_bands(
+    name: str, kind: str, bands: Sequence[Band], options: ReadOptions, colour: bool = False
+) -> Scene:
+    """The scene of the bands that the options choose. `colour` says that they may be RGB."""
+    check_size(name, bands[0].shape)
+    details = {"format": kind, "bands": [_describe(band) for band in bands]}
+    if options.optical:
+        readers = [
+            _optical_channel(band) for band in (bands[:3] if len(bands) > 2 else bands[:1] * 3)
+        ]
+        return Scene(name, bands[0].shape, readers, f"{kind}, optical", details=details)
+    if colour and not (options.bidx or options.stack) and _differ(bands[:3]):
+        raise InputError(
+            f"{name} is a colour picture, not a SAR image; use an optical model, "
+            "or choose a band with --bidx if the bands are SAR channels"
+        )
+    layers = _choose(name, _layers(bands, options), options)
+    scales = [choose_scale(name, layer.band, options.scale) for layer in layers]
+    readers = [amplitude_channel(each.band, s[0]) for each, s in zip(layers, scales, strict=True)]
+    scale, evidence = scales[0]
+    which = f"{len(layers)} bands" if len(layers) > 2 else " and ".join(map(_label, layers))
+    phrases = [kind, which] if len(bands) > 1 else [kind]
+    summary = ", ".join([*phrases, f"{_SCALE_NAMES.get(scale, scale)} ({evidence})"])
+    details |= {"bidx": [number for layer in layers for number in layer.numbers], "scale": scale}
+    return Scene(name, bands[0].shape, readers, summary, details=details)
+
+
+def polarisation_of(text: str) -> str | None:
+    """The polarisation in a name such as Sigma0_VV, iw-vh.tiff or HHHH."""
+    found = re.search(rf"(?<![A-Z])({'|'.join(POLARISATIONS)})\1?(?![A-Z])", text.upper())
+    return found[1] if found else None
+
+
+def choose_polarisations(name: str, present: Sequence[str], wanted: Sequence[str]) -> list[str]:
+    """The polarisations asked for, else the co-polarisation, else what there is."""
+    for pol in wanted:
+        if pol not in present:
+            available = ", ".join(dict.fromkeys(present)) or "no band named for a polarisation"
+            raise InputError(f"{name} has no {pol} polarisation; it has {available}")
+    return list(wanted) or [pol for pol in POLARISATIONS if pol in present][:1]
+
+
+def _layers(bands: Sequence[Band], options: ReadOptions) -> list[_Layer]:
+    """The bands in order, with each I/Q pair as one layer."""
+    halves: dict[str, dict[bool, int]] = {}
+    for number, band in enumerate(bands, 1):
+        text = (band.name or band.unit).lower()
+        if not band.is_complex and (part := _PART.search(text)):
+            halves.setdefault(_PART.sub("", text, 1), {})[bool(part[1])] = number
+    pairs = [(found[True], found[False]) for found in halves.values() if len(found) == 2]
+    unchosen = not (pairs or options.bidx or options.scale == "db")
+    if len(bands) == 2 and unchosen and all(map(_zero_mean, bands)):
+        pairs = [(1, 2)]
+    layers = [_Layer((i, q), paired(bands[i - 1], bands[q - 1])) for i, q in pairs]
+    taken = {number for pair in pairs for number in pair}
+    layers += [_Layer((n,), band) for n, band in enumerate(bands, 1) if n not in taken]
+    return sorted(layers, key=lambda layer: min(layer.numbers))
+
+
+def _zero_mean(band: Band) -> bool:
+    if band.is_complex or not (values := band.sample).size or values.min() >= 0:
+        return False
+    # The mean of signs, which neither a bright target nor the gain can sway.
+    return bool(abs(np.sign(values).mean()) <= min(0.1 + 3 / np.sqrt(values.size), 0.7))
+
+
+def _choose(name: str, layers: list[_Layer], options: ReadOptions) -> list[_Layer]:
+    if options.bidx:
+        for layer in layers:
+            if options.bidx in layer.numbers:
+                return [layer]
+        count = sum(len(layer.numbers) for layer in layers)
+        raise UsageError(f"{name} has no band {options.bidx}; --bidx is from 1 to {count}")
+    pols = [polarisation_of(layer.band.name) for layer in layers]
+    chosen = choose_polarisations(name, [pol for pol in pols if pol], options.pol)
+    if options.stack:
+        dates = [
+            each for each, pol in zip(layers, pols, strict=True) if not chosen or pol in chosen
+        ]
+        if len(dates) > MAX_CHANNELS:
+            raise InputError(f"{name} has {len(dates)} bands; a stack holds {MAX_CHANNELS} at most")
+        # SNAP writes an intensity band beside each I/Q pair.
+        return [layer for layer in dates if layer.band.is_complex] or dates
+    return [layers[pols.index(pol)] for pol in chosen] or layers[:1]
+
+
+def _differ(bands: Sequence[Band]) -> bool:
+    return any(not np.array_equal(bands[0].sample, band.sample) for band in bands[1:])
+
+
+def _optical_channel(band: Band) -> Channel:
+    """Brightness in 0..1. Black is a colour here, not fill."""
+    if band.is_complex:
+        raise InputError("an optical model cannot read complex data; choose a SAR model")
+    brightest = band.sample.max(initial=0)
+    white = 65535 if brightest > 255 else 255 if brightest > 1 or band.dtype == np.uint8 else 1
+
+    def read(window: Window) -> Pixels:
+        values, valid = band.values(window)
+        valid &= np.isfinite(values)
+        return np.where(valid, values / np.float32(white), 0).clip(0, 1).astype(np.float32), valid
+
+    return read
+
+
+def _label(layer: _Layer) -> str:
+    if len(layer.numbers) == 2:
+        return "I/Q bands {} and {}".format(*layer.numbers)
+    return layer.band.name or f"band {layer.numbers[0]}"
+
+
+def _describe(band: Band) -> dict[str, str]:
+    dtype = f"complex_{band.dtype[0].name}" if band.dtype.names else band.dtype.name
+    nodata = "" if band.nodata is None else f"{band.nodata:g}"
+    found = {"name": band.name, "dtype": dtype, "unit": band.unit, "nodata": nodata}
+    return {key: value for key, value in found.items() if value}

@@ -1,0 +1,53 @@
+"""The WGS 84 ellipsoid, and longitudes near the antimeridian."""
+
+import numpy as np
+
+LONLAT = "EPSG:4326"
+SEMI_MAJOR = 6378137.0
+SEMI_MINOR = SEMI_MAJOR * (1 - 1 / 298.257223563)
+_ECCENTRICITY2 = 1 - (SEMI_MINOR / SEMI_MAJOR) ** 2
+
+
+def wrap(lon: np.ndarray) -> np.ndarray:
+    """Longitudes in -180..180."""
+    return unwrap(lon, 0.0)
+
+
+def unwrap(lon: np.ndarray, near: float) -> np.ndarray:
+    """The same longitudes, each within 180 degrees of `near`."""
+    return lon - 360 * np.round((lon - near) / 360)
+
+
+def to_cartesian(lon: np.ndarray, lat: np.ndarray, height: np.ndarray | float) -> np.ndarray:
+    """Earth-centred metres, with x, y, z on a new last axis."""
+    lon, lat = np.radians(lon), np.radians(lat)
+    normal = SEMI_MAJOR / np.sqrt(1 - _ECCENTRICITY2 * np.sin(lat) ** 2)
+    across = (normal + height) * np.cos(lat)
+    up = (normal * (1 - _ECCENTRICITY2) + height) * np.sin(lat)
+    return np.stack([across * np.cos(lon), across * np.sin(lon), up], axis=-1)
+
+
+def to_geodetic(position: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Longitude, latitude and height, by Bowring's formula: exact to a micron near the ground."""
+    x, y, z = np.moveaxis(position, -1, 0)
+    across = np.hypot(x, y)
+    reduced = np.arctan2(z * SEMI_MAJOR, across * SEMI_MINOR)
+    lat = np.arctan2(
+        z + _ECCENTRICITY2 / (1 - _ECCENTRICITY2) * SEMI_MINOR * np.sin(reduced) ** 3,
+        across - _ECCENTRICITY2 * SEMI_MAJOR * np.cos(reduced) ** 3,
+    )
+    surface = SEMI_MAJOR * np.sqrt(1 - _ECCENTRICITY2 * np.sin(lat) ** 2)
+    height = across * np.cos(lat) + z * np.sin(lat) - surface
+    return np.degrees(np.arctan2(y, x)), np.degrees(lat), height
+
+
+def reproject(
+    source: str | None, target: str | None, x: np.ndarray, y: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Horizontal coordinates in another CRS."""
+    if source == target or not x.size:
+        return x, y
+    from rasterio.warp import transform
+
+    new_x, new_y = transform(source, target, x.ravel(), y.ravel())
+    return np.reshape(new_x, x.shape), np.reshape(new_y, y.shape)

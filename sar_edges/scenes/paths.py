@@ -1,0 +1,64 @@
+"""What a path is, judged cheaply. Remote and /vsi paths stay strings throughout."""
+
+import os
+import re
+from pathlib import Path
+
+_SCENE_SUFFIXES = {
+    ".tif", ".tiff", ".gtiff", ".vrt", ".img", ".jp2", ".ntf", ".nitf", ".png", ".jpg", ".jpeg",
+    ".pgm", ".bmp", ".npy", ".mat", ".h5", ".hdf5", ".he5", ".nc", ".dim",
+}  # fmt: skip
+_REMOTE = re.compile(r"/vsi|[a-z][a-z0-9+]+://|[A-Z][A-Za-z0-9_]+:[\"/A-Za-z]")
+MEASUREMENT = re.compile(r"(?:^|/)measurement/[^/.][^/]*\.tiff?$", re.IGNORECASE)
+
+
+def is_remote(path: str | os.PathLike[str]) -> bool:
+    """Whether only GDAL can resolve it: a URL, a /vsi path, or a name such as NETCDF:file:VV."""
+    return bool(_REMOTE.match(os.fspath(path))) and not os.path.exists(path)
+
+
+def is_scene(path: str | os.PathLike[str]) -> bool:
+    """Whether a path met in a folder is meant as a scene, even a damaged one, or is a stray."""
+    if is_remote(path):
+        return True
+    path = Path(path)
+    suffix = path.suffix.lower()
+    if path.name.startswith("."):
+        return False
+    if path.is_dir():
+        return suffix == ".safe" or (path / "manifest.safe").is_file()
+    if suffix == ".zip":
+        return bool(re.match(r"s1._", path.name.lower())) or _zip_holds_product(path)
+    has_header = suffix != ".hdr" and suffix in ("", ".bin", ".dat", ".raw", ".slc", ".bsq")
+    return suffix in _SCENE_SUFFIXES or (has_header and _has_envi_header(path))
+
+
+def _has_envi_header(path: Path) -> bool:
+    return path.with_suffix(".hdr").is_file() or Path(f"{path}.hdr").is_file()
+
+
+def _zip_holds_product(path: Path) -> bool:
+    import zipfile
+
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return any(map(MEASUREMENT.search, archive.namelist()))
+    except (OSError, zipfile.BadZipFile):
+        return True  # a broken download should be reported, not passed over
+
+
+def base_name(path: str) -> str:
+    """The last part of a path, without a URL's query."""
+    if is_remote(path):
+        from urllib.parse import unquote
+
+        path = unquote(path.split("?")[0])
+    return re.split(r"[/\\!]", path.rstrip("/\\"))[-1]
+
+
+def scene_stem(path: str | os.PathLike[str]) -> str:
+    """A name for a scene's outputs: a manifest goes by its product, and x.SAFE.zip is x."""
+    text = os.fspath(path) if is_remote(path) else os.path.abspath(path)
+    name = base_name(re.sub(r"(?i)[/\\]manifest\.safe(\?.*)?$", "", text))
+    stem = name if os.path.isdir(text) else os.path.splitext(name)[0]
+    return re.sub(r'[:"]+', "_", re.sub(r"(?i)\.safe$", "", stem))

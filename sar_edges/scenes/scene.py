@@ -1,0 +1,121 @@
+"""The one thing that the rest of the package knows about inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass, field
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from sar_edges.errors import InputError, UsageError
+from sar_edges.speckle import Speckle
+from sar_edges.window import Window
+
+if TYPE_CHECKING:
+    from sar_edges.scenes.geolocation import Geolocation
+
+MAX_ROWS = 2_000_000
+MAX_COLUMNS = 500_000
+MAX_PIXELS = 50_000_000_000
+MAX_CHANNELS = 256
+
+Pixels = tuple[np.ndarray, np.ndarray]  # float32 amplitude, 0 where invalid, and bool validity
+Channel = Callable[[Window], Pixels]  # gives new (H, W) arrays, which the caller may change
+
+
+@dataclass
+class Scene:
+    """Amplitude and validity for any window of a grid, with what is known about it."""
+
+    name: str
+    shape: tuple[int, int]  # rows and columns of the full grid
+    readers: list[Channel]
+    summary: str  # how it is read, in one phrase
+    window: Window = Window(0, 0, 0, 0)  # noqa: RUF009  # what outputs cover; all, unless given
+    geolocation: Geolocation | None = None
+    spacing: tuple[float, float] | None = None  # ground metres per row, per column
+    speckle_zones: tuple[tuple[int, Speckle], ...] = ()  # by first column; () where unknown
+    files: tuple[str, ...] = ()
+    start_time: datetime | None = None  # UTC
+    end_time: datetime | None = None
+    details: dict[str, Any] = field(default_factory=dict)  # what `info` adds for this format
+    resources: ExitStack = field(default_factory=ExitStack)
+
+    def __post_init__(self) -> None:
+        check_size(self.name, self.shape)
+        if len(self.readers) > MAX_CHANNELS:
+            raise InputError(
+                f"{self.name} gives {len(self.readers)} channels; the limit is {MAX_CHANNELS}"
+            )
+        if not self.window.width:
+            self.window = self.grid
+
+    @property
+    def grid(self) -> Window:
+        """The full grid as a window."""
+        return whole(self.shape)
+
+    @property
+    def channels(self) -> int:
+        return len(self.readers)
+
+    def read(self, window: Window) -> Pixels:
+        """Amplitude (channels, H, W) and where all channels are valid (H, W), inside the grid."""
+        if window.intersection(self.grid) != window:
+            raise UsageError(f"{window} is not inside the grid of {self.name}, {self.grid}")
+        first, valid = self.readers[0](window)
+        if self.channels == 1:
+            return np.ascontiguousarray(first)[None], np.ascontiguousarray(valid)
+        amplitude = np.empty((self.channels, *window.shape), np.float32)
+        amplitude[0] = first
+        for index, reader in enumerate(self.readers[1:], 1):
+            amplitude[index], also_valid = reader(window)
+            valid = valid & also_valid
+        amplitude *= valid
+        return amplitude, valid
+
+    def describe(self) -> dict[str, Any]:
+        """What was found and how it will be read, as plain values."""
+        return {
+            "input": self.name,
+            "read_as": self.summary,
+            "width": self.shape[1],
+            "height": self.shape[0],
+            "window": self.window._asdict(),
+            "channels": self.channels,
+            **self.details,
+            "start_time": self.start_time and self.start_time.isoformat(),
+            "end_time": self.end_time and self.end_time.isoformat(),
+            "spacing_m": self.spacing and [round(metres, 3) for metres in self.spacing],
+            "speckle": [{"column": col, **asdict(zone)} for col, zone in self.speckle_zones],
+            "geolocation": self.geolocation and self.geolocation.describe(self.window),
+        }
+
+    def close(self) -> None:
+        self.resources.close()
+
+    def __enter__(self) -> Scene:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def whole(shape: tuple[int, ...]) -> Window:
+    """The window that covers a grid."""
+    return Window(0, 0, shape[1], shape[0])
+
+
+def check_size(name: str, shape: tuple[int, int]) -> None:
+    """Refuse an empty grid, and one larger than any real scene."""
+    rows, cols = shape
+    if rows < 1 or cols < 1:
+        raise InputError(f"{name} is empty: it has {rows} rows and {cols} columns")
+    if rows > MAX_ROWS or cols > MAX_COLUMNS or rows * cols > MAX_PIXELS:
+        raise InputError(
+            f"{name} claims {rows:,} rows and {cols:,} columns; the limits are {MAX_ROWS:,} rows, "
+            f"{MAX_COLUMNS:,} columns and {MAX_PIXELS:,} pixels. If it is not damaged, split it"
+        )
