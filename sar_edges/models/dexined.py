@@ -1,5 +1,6 @@
 """DexiNed: the dense extreme inception network."""
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -23,10 +24,21 @@ def _pool(features: Tensor) -> Tensor:
 def _side(inputs: int, doublings: int, inner: int, batch_norm: bool) -> nn.Sequential:
     steps: list[nn.Module] = []
     for outputs in [inner] * (doublings - 1) + [1]:
-        steps.append(rectified(conv(inputs, outputs, 1), batch_norm))
-        steps.append(transposed(outputs, outputs, 2**doublings, 2, bias=True))
+        doubling = transposed(outputs, outputs, 2**doublings, 2, bias=True)
+        if batch_norm:
+            _start_as_repetition(doubling)
+        steps += [rectified(conv(inputs, outputs, 1), batch_norm), doubling]
         inputs = outputs
     return nn.Sequential(*steps)
+
+
+@torch.no_grad()
+def _start_as_repetition(doubling: nn.ConvTranspose2d) -> None:
+    """Random kernels take thousands of steps to lose their chequerboard."""
+    centre = slice(doubling.kernel_size[0] // 2 - 1, doubling.kernel_size[0] // 2 + 1)
+    doubling.weight.zero_()[..., centre, centre] = torch.eye(doubling.in_channels)[..., None, None]
+    # What it doubles is never negative, so only the bias can say "no edge".
+    doubling.get_parameter("bias").fill_(-2)
 
 
 class Dense(nn.Module):
@@ -52,8 +64,8 @@ class Dense(nn.Module):
 class DexiNed(Network):
     """Six blocks with learned upsampling.
 
-    Its trunk always has batch norms; `batch_norm` adds them to the upsampling, where a ReLU one
-    channel wide can otherwise die at a high learning rate.
+    Its trunk always has batch norms; `batch_norm` readies the upsampling for short, fast training:
+    it adds batch norms there too, and starts each doubling as a repetition of pixels.
     """
 
     margin = 400

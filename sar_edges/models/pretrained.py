@@ -60,7 +60,7 @@ def load_pretrained(model: EdgeModel, source: str | Path) -> None:
         spec = model.spec
         raise ModelError(
             f"{source} does not fit {spec.architecture} of width {spec.width:g} "
-            f"({str(error).splitlines()[-1].strip()}); choose the width and trunk that it was made for"
+            f"({str(error).splitlines()[-1].strip()}); choose a network and width that match it"
         ) from error
 
 
