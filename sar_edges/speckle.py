@@ -1,6 +1,7 @@
 """Descriptions of speckle, shared by the readers, the simulator and the thresholds."""
 
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
@@ -42,14 +43,19 @@ class Spectrum:
     @classmethod
     def with_correlation(cls, correlation: float, window: float = 0.75) -> "Spectrum":
         """A spectrum whose neighbouring samples correlate as given."""
-        # One family from white to very smooth: the taper deepens, then the band narrows.
-        family = [cls(1.0, float(taper)) for taper in np.linspace(1, window, 8, endpoint=False)]
-        family += [cls(float(band), window) for band in np.linspace(1, 0.1, 46)]
-        correlations = [spectrum.correlation() for spectrum in family]
+        family, correlations = _family(round(window, 2))
         return cls(
             float(np.interp(correlation, correlations, [each.bandwidth for each in family])),
             float(np.interp(correlation, correlations, [each.window for each in family])),
         )
+
+
+@cache
+def _family(window: float) -> tuple[list[Spectrum], list[float]]:
+    """Spectra from white to very smooth, with their correlations."""
+    family = [Spectrum(1.0, float(taper)) for taper in np.linspace(1, window, 8, endpoint=False)]
+    family += [Spectrum(float(band), window) for band in np.linspace(1, 0.1, 31)]
+    return family, [spectrum.correlation() for spectrum in family]
 
 
 Spectra = tuple[Spectrum, Spectrum]  # azimuth (down the rows), then range

@@ -37,8 +37,7 @@ class EdgeModel(nn.Module):
         self.front_end = front_end
         self.network = network
         self.alignment = math.lcm(front_end.alignment, network.alignment)
-        reach = front_end.margin + network.margin
-        self.margin = reach + -reach % self.alignment
+        self.margin = front_end.margin + network.margin
 
     def features(self, image: Tensor, valid: Tensor) -> Tensor:
         """The network's input, for a size that is a multiple of `alignment`."""

@@ -66,7 +66,7 @@ def _texture(canvas: Canvas, style: Style, most: float) -> Tensor:
 
 
 def _fields(canvas: Canvas, style: Style) -> None:
-    """Split the ground again and again, mostly at right angles; some splits are hedges or tracks."""
+    """Split the ground again and again, mostly at right angles. Some splits become hedges."""
     warp = canvas.log_uniform(0.3, 14) * canvas.chance(0.6)
     scale, smoothness = canvas.log_uniform(30, 250), canvas.uniform(2.5, 6)
     x, y = (axis + warp * canvas.field(scale, smoothness) for axis in (canvas.x, canvas.y))

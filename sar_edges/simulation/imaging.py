@@ -9,10 +9,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from sar_edges.simulation.canvas import Canvas, blur, distance, smooth
-from sar_edges.simulation.speckle import speckle_intensity
+from sar_edges.simulation.speckle import quick_speckle
 from sar_edges.speckle import SENSORS, WHITE, Spectra, Spectrum
-
-EXACT_LOOKS = 4
 
 
 @dataclass(frozen=True)
@@ -67,13 +65,8 @@ def draw_validity(dice: Canvas) -> Tensor:
 
 
 def _speckle(sensor: Sensor, dice: Canvas) -> Tensor:
-    size, drawn = dice.size, min(sensor.looks, EXACT_LOOKS)
-    shape = (dice.count, size, size)
-    noise = speckle_intensity(shape, drawn, sensor.spectra, dice.generator, dice.device)
-    if sensor.looks > drawn:
-        # The cube root of a gamma variable is nearly normal, so more looks only narrow it.
-        deviation = (noise ** (1 / 3) - 1 + 1 / (9 * drawn)) * math.sqrt(drawn / sensor.looks)
-        noise = (1 - 1 / (9 * sensor.looks) + deviation) ** 3
+    size = dice.size
+    noise = quick_speckle((dice.count, size, size), sensor.looks, sensor.spectra, dice.generator)
     if sensor.resampling:
         angle = dice.uniform(-0.5, 0.5)
         x, y = (axis * 2 / (size * sensor.resampling) for axis in (dice.x, dice.y))

@@ -77,6 +77,19 @@ def speckle_intensity(
     return total
 
 
+def quick_speckle(
+    shape: tuple[int, ...], looks: float, spectra: Spectra, generator: torch.Generator
+) -> Tensor:
+    """`speckle_intensity` at a cost that stops growing at a few looks, and very nearly as exact."""
+    drawn = min(looks, 4)
+    noise = speckle_intensity(shape, drawn, spectra, generator, generator.device)
+    if looks == drawn:
+        return noise
+    # The cube root of a gamma variable is nearly normal, so more looks only narrow it.
+    deviation = (noise ** (1 / 3) - 1 + 1 / (9 * drawn)) * math.sqrt(drawn / looks)
+    return (1 - 1 / (9 * looks) + deviation) ** 3
+
+
 def look_weights(looks: float) -> list[float]:
     """Weights that sum to 1 and whose squares sum to 1 / `looks`: all equal but a lighter last."""
     count = math.ceil(looks)

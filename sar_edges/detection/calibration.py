@@ -1,0 +1,92 @@
+"""Tabulating thresholds by running a model on flat speckle."""
+
+import itertools
+import math
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import torch
+from scipy.special import logit
+
+from sar_edges.detection.thinning import thin_edges
+from sar_edges.detection.thresholds import ThresholdTable
+from sar_edges.errors import ModelError
+from sar_edges.models.model import EdgeModel, build_model
+from sar_edges.models.spec import ModelSpec
+from sar_edges.models.weights import suppression_radius
+from sar_edges.simulation.speckle import quick_speckle
+from sar_edges.speckle import Spectrum
+
+CORRELATIONS = [0.0, 0.2, 0.42, 0.68, 0.88]
+SPECKLES = {
+    "looks": [1.0, 2.0, 4.0, 10.0, 30.0, 100.0],
+    "row_correlation": CORRELATIONS,
+    "column_correlation": CORRELATIONS,
+}
+RATES = [1e-5, 1e-4, 1e-3, 1e-2, 5e-2]
+ALPHAS = [1.0, 2.0, 4.0, 8.0, 16.0, 32.0]
+MIN_MARKED = 300  # a rate is tabulated only if the sample holds this many marked pixels
+DEFAULT_PIXELS = 4e6
+DEFAULT_FLOOR = 0.15
+
+Progress = Callable[[float, float], None]
+
+
+def calibrate(
+    model: EdgeModel,
+    pixels: float = DEFAULT_PIXELS,
+    floor: float = DEFAULT_FLOOR,
+    progress: Progress | None = None,
+) -> ThresholdTable:
+    """A model's thresholds, from about `pixels` of each kind of speckle, on the model's device.
+
+    The table of `gr` covers every α.
+    """
+    if model.spec.front_end == "optical":
+        raise ModelError("an optical model knows no speckle, and cannot be calibrated")
+    device = next(model.buffers(), next(model.parameters(), torch.empty(0))).device
+    rates = [rate for rate in RATES if rate * pixels >= MIN_MARKED or rate in RATES[-2:]]
+    axes, models = {**SPECKLES, "rate": rates}, [model.eval()]
+    if model.spec.architecture == "gr":
+        axes = {**SPECKLES, "alpha": ALPHAS, "rate": rates}
+        models = [build_model(ModelSpec("gr", options={"alpha": a})).to(device) for a in ALPHAS]
+    kinds = list(itertools.product(*SPECKLES.values()))
+    generator = torch.Generator(device).manual_seed(0)
+    side = math.ceil(min(math.sqrt(pixels), 1024))
+    count, rim = round(pixels / side**2), min(max(each.margin for each in models), 48)
+    workers = torch.get_num_threads()
+    jobs = []
+    with ThreadPoolExecutor(workers) as pool:
+        for done, (looks, down, across) in enumerate(kinds, 1):
+            spectra = (Spectrum.with_correlation(down), Spectrum.with_correlation(across))
+            shape = (max(count, 1), 1, 1, side + 2 * rim, side + 2 * rim)
+            speckle = quick_speckle(shape, looks, spectra, generator).sqrt()
+            for each in models:
+                with torch.inference_mode():
+                    maps = [each(image)[0, 0, rim:-rim, rim:-rim] for image in speckle]
+                strength = torch.stack(maps).cpu().numpy()
+                jobs.append(pool.submit(_logits, strength, rates, suppression_radius(each)))
+                if len(jobs) > workers:
+                    jobs[-workers - 1].result()  # so that maps do not pile up
+            if progress:
+                progress(done, len(kinds))
+    logits = np.concatenate([job.result() for job in jobs])
+    return ThresholdTable(axes, logits.round(3).tolist(), floor)
+
+
+def _logits(strengths: np.ndarray, rates: list[float], radius: int) -> np.ndarray:
+    """The thresholds' logits for these maps, read off a ladder of trial thresholds."""
+    ranked = np.sort(strengths.ravel()[::7])
+    valid = np.ones(strengths.shape[1:], bool)
+    trials, marked = [], []
+    for share in rates[0] / 100 * 2.5 ** np.arange(24):
+        threshold = float(ranked[-1 - int(min(share, 0.99) * len(ranked))])
+        # High rates are known well enough from a few maps, and cost the most to thin.
+        maps = strengths[: math.ceil(1e4 / max(marked[-1:] + [1e-9]) / valid.size)]
+        edges = [thin_edges(each, valid, threshold, radius) for each in maps]
+        trials.append(logit(np.clip(threshold, 1e-9, 1 - 1e-7)))
+        marked.append(max(sum(map(np.count_nonzero, edges)), 0.5) / maps.size)
+        if marked[-1] >= rates[-1] or share >= 0.99:
+            break
+    return np.interp(np.log(rates), np.log(np.maximum.accumulate(marked)), trials)
