@@ -6,8 +6,8 @@ from numbers import Integral
 from pathlib import Path
 
 from sar_edges.errors import UsageError
+from sar_edges.models.metadata import DEFAULT_MODEL
 
-DEFAULT_MODEL = "compact"
 MIN_TILE = 16
 
 
@@ -22,6 +22,7 @@ class Settings:
     tile: int | None = None  # the side of a tile, without its margin; by default, what is fastest
     device: str = "auto"
     threads: int | None = None  # by default, one per core
+    precision: str = "auto"  # "float32" forbids 16-bit arithmetic, on GPUs and for large networks
 
     def __post_init__(self) -> None:
         if self.false_alarms is not None and self.threshold is not None:
@@ -35,6 +36,8 @@ class Settings:
         for name, value, least in (("tile", self.tile, MIN_TILE), ("threads", self.threads, 1)):
             if value is not None and not (isinstance(value, Integral) and value >= least):
                 raise UsageError(f"--{name} must be a whole number from {least} up, not {value}")
+        if self.precision not in ("auto", "float32"):
+            raise UsageError(f"--precision must be auto or float32, not {self.precision!r}")
         object.__setattr__(self, "device", str(self.device).lower())
         if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", self.device):
             raise UsageError(f"--device must be auto, cpu, cuda or cuda:N, not {self.device!r}")

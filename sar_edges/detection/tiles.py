@@ -1,0 +1,106 @@
+"""The work on one tile: from amplitude to strength, to graded ridges, and to edges."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numba import njit
+
+from sar_edges.detection.channels import combine
+from sar_edges.detection.linking import link
+from sar_edges.detection.runners import Runner
+from sar_edges.detection.streaming import Planes
+from sar_edges.detection.strip import INVALID, STRONGEST
+from sar_edges.detection.thinning import find_ridges
+from sar_edges.detection.tiling import Tile
+from sar_edges.models.metadata import ModelInfo
+
+
+@dataclass(frozen=True)
+class TileDetector:
+    """A model, ready to run on the tiles of one scene."""
+
+    info: ModelInfo
+    runner: Runner
+    thresholds: np.ndarray  # for each column of the scene
+    scene_shape: tuple[int, int]
+
+    def strength(self, amplitude: np.ndarray, valid: np.ndarray) -> np.ndarray:
+        """The strength of a tile of any size. Where it is invalid, the values mean nothing."""
+        height, width = valid.shape
+        if not valid.any():
+            return np.zeros(valid.shape, np.float32)
+        padding = ((0, -height % self.info.alignment), (0, -width % self.info.alignment))
+        if padding != ((0, 0), (0, 0)):
+            amplitude, valid = np.pad(amplitude, ((0, 0), *padding)), np.pad(valid, padding)
+        if self.info.spec.front_end == "optical":
+            strength = self.runner(amplitude * np.float32(255), valid)
+        elif len(amplitude) == 1:
+            strength = self.runner(amplitude, valid)
+        else:
+            strength = combine((self.runner(each[None], valid) for each in amplitude), self.info)
+        return strength[:height, :width]
+
+    def grade(self, tile: Tile, planes: Planes, keep_strength: bool) -> Planes:
+        """A tile's `levels`, `grades` and `strength`. Blended tiles come with their strength."""
+        amplitude, valid = planes["amplitude"], np.ascontiguousarray(planes["valid"])
+        high = self.thresholds[tile.columns.low : tile.columns.high]
+        radius, is_network = self.info.suppression_radius, self.info.spec.architecture != "gr"
+        if "strength" in planes:
+            strength = planes["strength"].copy()
+        elif hasattr(self.runner, "grade") and is_network and len(amplitude) == 1 and valid.any():
+            return self.runner.grade(amplitude, valid, high, radius, keep_strength)
+        else:
+            strength = np.ascontiguousarray(self.strength(amplitude, valid))
+        levels = _levels(strength, valid)
+        ridged = strength if is_network else self._without_repeated_border(tile, planes, strength)
+        grades = find_ridges(ridged, valid, high, radius)
+        return {"strength": strength, "levels": levels, "grades": grades}
+
+    def _without_repeated_border(
+        self, tile: Tile, planes: Planes, strength: np.ndarray
+    ) -> np.ndarray:
+        """The strength in which to look for ridges.
+
+        GR repeats the scene's last pixel, which doubles its noise there and would draw edges.
+        Near the border it is taken again, with the outside as a hole.
+        """
+        depth, ridged = self.info.margin, strength
+        for axis, span in enumerate(tile):
+            for touches, strip, rim in (
+                (span.low == 0, slice(2 * depth), slice(depth)),
+                (span.high == self.scene_shape[axis], slice(-2 * depth, None), slice(-depth, None)),
+            ):
+                if touches:
+                    ridged = strength.copy() if ridged is strength else ridged
+                    along = (slice(None),) * (1 - axis)
+                    amplitude, valid = (planes[key][..., strip, *along] for key in _INPUTS)
+                    framed = self.strength(_framed(amplitude), _framed(valid))[1:-1, 1:-1]
+                    ridged[..., rim, *along] = framed[..., rim, *along]
+        return ridged
+
+
+_INPUTS = ("amplitude", "valid")
+
+
+def _framed(plane: np.ndarray) -> np.ndarray:
+    framed = np.zeros((*plane.shape[:-2], plane.shape[-2] + 2, plane.shape[-1] + 2), plane.dtype)
+    framed[..., 1:-1, 1:-1] = plane
+    return framed
+
+
+def link_tile(_tile: Tile, planes: Planes) -> Planes:
+    """The values of `Strip.edges`, from `levels` and `grades`."""
+    levels = planes["levels"]
+    return {**planes, "edges": levels * (link(planes["grades"]) | (levels == INVALID))}
+
+
+@njit(cache=True, nogil=True)
+def _levels(strength: np.ndarray, valid: np.ndarray) -> np.ndarray:
+    """The value that each pixel would have as an edge. Zeroes the strength of invalid ones."""
+    values, known = strength.ravel(), valid.ravel()
+    levels = np.empty(len(values), np.uint8)
+    for at in range(len(values)):
+        value = values[at] if known[at] & (values[at] >= 0) else np.float32(0)
+        level = np.int32(value * np.float32(STRONGEST - 1) + np.float32(1.5))
+        values[at], levels[at] = value, level if known[at] else np.int32(INVALID)
+    return levels.reshape(strength.shape)
