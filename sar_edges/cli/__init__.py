@@ -12,6 +12,7 @@ from sar_edges.errors import SarEdgesError, UsageError
 
 COMMANDS = [
     "detect", "info", "simulate", "train", "evaluate", "models", "export", "compare", "pack",
+    "calibrate",
 ]  # fmt: skip
 
 app = typer.Typer(

@@ -4,17 +4,23 @@ import itertools
 import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import torch
 from scipy.special import logit
 
+from sar_edges.detection.runners import choose_device
+from sar_edges.detection.settings import Settings
 from sar_edges.detection.thinning import thin_edges
 from sar_edges.detection.thresholds import ThresholdTable
 from sar_edges.errors import ModelError
+from sar_edges.files import atomic_output
+from sar_edges.models.metadata import model_info
 from sar_edges.models.model import EdgeModel, build_model
 from sar_edges.models.spec import ModelSpec
-from sar_edges.models.weights import suppression_radius
+from sar_edges.models.weights import load_model, suppression_radius, with_metadata
 from sar_edges.simulation.speckle import quick_speckle
 from sar_edges.speckle import Spectrum
 
@@ -75,6 +81,26 @@ def calibrate(
     return ThresholdTable(axes, logits.round(3).tolist(), floor)
 
 
+def calibrate_file(
+    model: str | Path,
+    output: str | Path,
+    *,
+    pixels: float = DEFAULT_PIXELS,
+    floor: float | None = None,
+    device: str = "auto",
+    overwrite: bool = False,
+    progress: Progress | None = None,
+) -> None:
+    """Copy a weights file with new thresholds. The floor stays as it was unless one is given."""
+    info = model_info(model)
+    if floor is None:
+        floor = info.thresholds.floor if info.thresholds else DEFAULT_FLOOR
+    loaded = load_model(model).to(choose_device(info, Settings(device=device).device))
+    with atomic_output(output, overwrite=overwrite) as partial:
+        thresholds = calibrate(loaded, pixels, floor, progress)
+        partial.write_bytes(with_metadata(replace(info, thresholds=thresholds)))
+
+
 def _logits(strengths: np.ndarray, rates: list[float], radius: int) -> np.ndarray:
     """The thresholds' logits for these maps, read off a ladder of trial thresholds."""
     ranked = np.sort(strengths.ravel()[::7])
@@ -83,7 +109,7 @@ def _logits(strengths: np.ndarray, rates: list[float], radius: int) -> np.ndarra
     for share in rates[0] / 100 * 2.5 ** np.arange(24):
         threshold = float(ranked[-1 - int(min(share, 0.99) * len(ranked))])
         # High rates are known well enough from a few maps, and cost the most to thin.
-        maps = strengths[: math.ceil(1e4 / max(marked[-1:] + [1e-9]) / valid.size)]
+        maps = strengths[: math.ceil(1e4 / max(marked, default=1e-9) / valid.size)]
         edges = [thin_edges(each, valid, threshold, radius) for each in maps]
         trials.append(logit(np.clip(threshold, 1e-9, 1 - 1e-7)))
         marked.append(max(sum(map(np.count_nonzero, edges)), 0.5) / maps.size)

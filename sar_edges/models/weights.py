@@ -72,6 +72,11 @@ def load_model(model: str | Path = DEFAULT_MODEL, alpha: float | None = None) ->
     return loaded.eval()
 
 
+def with_metadata(info: ModelInfo) -> bytes:
+    """The weights file at `info.path`, with its tensors as stored and `info` as its metadata."""
+    return save(load_file(info.path), info.to_metadata())
+
+
 def _shapes(tensors: dict[str, Tensor]) -> dict[str, torch.Size]:
     return {name: tensor.shape for name, tensor in tensors.items()}
 
