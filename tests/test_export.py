@@ -1,0 +1,82 @@
+import json
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+from detector_kit import fields, untrained
+
+import sar_edges
+from sar_edges.detection import graphs
+from sar_edges.errors import ModelError
+from sar_edges.models import export
+from sar_edges.models.metadata import model_info
+from sar_edges.models.weights import load_model
+
+
+def test_the_command_writes_a_graph_for_any_batch_and_size(cli, tmp_path):
+    path = tmp_path / "modèle 1.onnx"
+    assert cli("export", "compact", "-o", path).code == 0
+    session = onnxruntime.InferenceSession(path)
+    image, valid = torch.rand(2, 1, 64, 160), torch.ones(2, 1, 64, 160)
+    [strength] = session.run(["strength"], {"image": image.numpy(), "valid": valid.numpy()})
+    np.testing.assert_allclose(strength, load_model("compact")(image).detach(), atol=1e-4)
+    metadata = json.loads(session.get_modelmeta().custom_metadata_map["sar_edges"])
+    assert metadata["margin"] == model_info("compact").margin
+    again = cli("export", "gr", "-o", path)
+    assert again.code == 1 and "--overwrite" in again.err
+    assert cli("export", "gr", "--alpha", 2, "-o", path, "--overwrite").code == 0
+
+
+@pytest.mark.parametrize("architecture", ["msmsfnet", "rcf", "bdcn", "dexined", "ban", "edter"])
+def test_every_network_is_exported(architecture, tmp_path):
+    model = untrained(tmp_path, architecture, "ratio")
+    export.export_model(model, tmp_path / "model.onnx")  # which compares it with torch
+    assert (tmp_path / "model.onnx").stat().st_size > 1000
+
+
+def test_a_graph_that_differs_from_torch_is_not_written(tmp_path, monkeypatch):
+    monkeypatch.setattr(export, "run_graph", lambda session, image, valid: 2 * valid)
+    with pytest.raises(ModelError, match="differs from torch"):
+        export.export_model("gr", tmp_path / "gr.onnx")
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_weights_are_never_replaced_by_their_graph(tmp_path):
+    model = untrained(tmp_path, "hed")
+    with pytest.raises(ModelError, match="the model itself"):
+        export.export_model(model, model, overwrite=True)
+
+
+@pytest.fixture
+def exports(tmp_path, monkeypatch):
+    """The models that were exported, with an empty cache."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    done = []
+    monkeypatch.setattr(export, "to_onnx", lambda model: done.append(model) or b"graph")
+    return done
+
+
+def test_a_graph_is_exported_once_and_again_if_its_file_is_damaged(exports):
+    info = model_info("compact")
+    assert graphs.cached_graph(info) == graphs.cached_graph(info) == b"graph"
+    assert len(exports) == 1
+    [path] = graphs.cache_folder().iterdir()
+    path.write_bytes(path.read_bytes()[:-1])
+    assert graphs.cached_graph(info) == graphs.cached_graph(info) == b"graph"
+    assert len(exports) == 2
+
+
+def test_a_cache_that_cannot_be_written_only_costs_time(exports, tmp_path):
+    (tmp_path / "cache").touch()
+    assert graphs.cached_graph(model_info("compact")) == b"graph"
+
+
+def test_weights_that_change_under_one_name_get_a_new_graph(tmp_path):
+    strengths = []
+    for width in (0.25, 0.5):
+        model = untrained(tmp_path, "compact", "ratio", width)
+        path = model.replace(tmp_path / "model.safetensors")
+        result = sar_edges.detect(fields((32, 32)), path, scale="amplitude", threshold=0.5)
+        strengths.append(result.strength)
+    assert np.abs(np.subtract(*strengths)).max() > 1e-3
