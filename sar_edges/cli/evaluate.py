@@ -6,35 +6,126 @@ from typing import Annotated, Any
 
 import typer
 
-from sar_edges.cli.options import Json
+from sar_edges.cli.options import Device, Json, Overwrite, Quiet
+from sar_edges.cli.progress import progress_bar
+from sar_edges.errors import UsageError
+
+Stacks = Annotated[
+    Path | None,
+    typer.Option(metavar="FOLDER", help="Measure repeatability on name_1.npy, name_2.npy..."),
+]
+Split = Annotated[str, typer.Option(help="test, val, holdout (20 of val, for tuning), train, all.")]
+Seeds = Annotated[int, typer.Option(min=1, max=100, help="Draws of the speckle to average.")]
+Scale = Annotated[str | None, typer.Option(help="Of SAR rasters: amplitude, intensity or db.")]
+
+
+def _option(text: str, *names: str, **more: Any) -> Any:
+    return typer.Option(*names, help=text, **more)
 
 
 def evaluate(
-    model: Annotated[list[str], typer.Option(metavar="NAME|FILE")],
-    stacks: Path | None = None,
-    contrast: bool = False,
-    nms_radius: int | None = None,
+    maps: Annotated[
+        list[Path] | None, typer.Argument(metavar="[MAPS]...", help="Folders of edge maps.")
+    ] = None,
+    truth: Annotated[
+        Path | None,
+        _option("Labels, or a data set: folder, list, pack or stored set.", "--truth", "--data"),
+    ] = None,
+    model: Annotated[
+        list[str] | None, _option("A model to score; may be repeated.", metavar="NAME|FILE")
+    ] = None,
+    split: Split = "test",
+    nms: Annotated[bool, _option("Suppress non-maxima; thin maps need none.")] = True,
+    nms_radius: Annotated[
+        int | None, _option("By default 1 for maps, and a model's own.", min=1)
+    ] = None,
+    tolerance: Annotated[float, _option("Share of the diagonal; 0.011 for NYUDv2.")] = 0.0075,
+    tolerance_pixels: Annotated[float | None, _option("In place of --tolerance.")] = None,
+    thresholds: Annotated[int, _option("How many, evenly spaced.")] = 99,
+    truth_level: Annotated[float, _option("Share of a grey truth's peak that is an edge.")] = 0.1,
+    average: Annotated[bool, _option("Also score the mean of the MAPS.", "--average")] = False,
+    invert: Annotated[bool, _option("The MAPS show dark edges on white.", "--invert")] = False,
+    sides: Annotated[bool, _option("Also score each side output.", "--sides")] = False,
+    multi_scale: Annotated[bool, _option("Average scales 0.5, 1, 1.5.", "--multi-scale")] = False,
+    hha_model: Annotated[
+        str | None, _option("Average with this model on the HHA images.", metavar="FILE")
+    ] = None,
+    alpha: Annotated[float | None, _option("The scale of --model gr.")] = None,
+    speckle: Annotated[
+        bool | None, _option("Add speckle. By default photographs get it, and rasters do not.")
+    ] = None,
+    looks: Annotated[float | None, _option("Of the speckle; by default 1.")] = None,
+    sensor: Annotated[str | None, _option("Its spectrum: white (default), iw1, iw-grd...")] = None,
+    seeds: Seeds = 1,
+    seed: Annotated[int, _option("The first draw, and that of --contrast.", min=0, max=2**31)] = 0,
+    scale: Scale = None,
+    stacks: Stacks = None,
+    contrast: Annotated[bool, _option("Measure F by contrast, beside GR.", "--contrast")] = False,
+    plot: Annotated[Path | None, _option("Draw the curves: .png, .svg or .pdf.")] = None,
+    device: Device = "auto",
+    jobs: Annotated[int | None, _option("Threads; by default one per core.", min=1)] = None,
     as_json: Json = False,
+    overwrite: Overwrite = False,
+    quiet: Quiet = False,
 ) -> None:
-    """Score edge maps or models."""
-    from sar_edges.evaluation import measures, tables
-    from sar_edges.evaluation.contrast import ContrastTest
-    from sar_edges.evaluation.detectors import Detector, gr_baselines
-    from sar_edges.evaluation.repeatability import read_stacks
+    """Score edge maps or models by the BSDS protocol, and models on SAR scenes.
 
-    detectors = [Detector.load(name, radius=nms_radius) for name in model] + gr_baselines()
-    results: dict[str, Any] = {each.name: {} for each in detectors}
-    dates = read_stacks(stacks) if stacks else None
-    test = ContrastTest.make() if contrast else None
-    for each in detectors:
-        if dates:
-            results[each.name]["repeatability"] = measures.measure_repeatability(each, dates)
-        if test:
-            results[each.name]["contrast"] = measures.measure_contrast(each, test)
-    if as_json:
-        print(json.dumps(results))
-        return
-    if dates:
-        print(tables.repeatability_table(results), end="\n\n")
-    if test:
-        print(tables.contrast_table(results))
+    \b
+    sar-edges evaluate maps/ --truth bsds500/groundTruth/test
+    sar-edges evaluate --model gr --model run/ --data bsds500 --seeds 3 --plot curves.png
+    sar-edges evaluate --model compact --stacks dates/ --contrast
+    """
+    from sar_edges.evaluation.benchmark import Protocol
+    from sar_edges.evaluation.report import Report
+
+    maps, models = maps or [], list(dict.fromkeys(model or []))
+    measures = bool(stacks or contrast)
+    for_models = {
+        "--sides": sides, "--multi-scale": multi_scale, "--alpha": alpha, "--looks": looks,
+        "--sensor": sensor, "--seeds": seeds > 1, "--stacks": stacks, "--contrast": contrast,
+    }  # fmt: skip
+    for wrong, message in (
+        (not maps and not models, "give a folder of MAPS, or --model"),
+        (not truth and (maps or plot or not measures), "give the labels with --truth or --data"),
+        *((given and not models, f"{name} needs a --model") for name, given in for_models.items()),
+        (hha_model and len(models) != 1, "--hha-model goes with one --model, for the RGB images"),
+        (average and len(set(maps)) < 2, "--average takes two or more folders of MAPS"),
+        (nms_radius and not nms, "give --no-nms or --nms-radius, not both"),
+    ):
+        if wrong:
+            raise UsageError(message)
+    radius = nms_radius if nms else 0
+    protocol = Protocol(
+        tolerance, tolerance_pixels, nms_radius or int(nms), thresholds, truth_level
+    )
+    if plot:
+        from sar_edges.evaluation import plots
+
+        plots.check_plot(plot, overwrite)
+
+    with progress_bar("Scoring", quiet) as progress:
+        report = Report(protocol, jobs, progress)
+        detectors, depth = [], None
+        if models:
+            from sar_edges.evaluation.detectors import Detector, gr_baselines, load_detectors
+            from sar_edges.evaluation.images import ImageSet
+            from sar_edges.models.multiscale import PAPER_SCALES
+
+            scales = PAPER_SCALES if multi_scale else (1,)
+            report.settings["scales"] = list(scales)
+            detectors = load_detectors(models, alpha, radius, device, scales)
+            depth = Detector.load(hha_model, None, radius, device, scales) if hha_model else None
+        if maps and truth:
+            report.add_maps(maps, truth, split, average=average, invert=invert)
+        for detector in detectors:
+            if truth:
+                draws = range(seed, seed + seeds)
+                images = ImageSet(truth, split, draws, looks, sensor, speckle, scale)
+                report.add_model(detector, images, sides=sides, depth=depth)
+        if measures:
+            names = {each.name for each in detectors}
+            detectors += [each for each in gr_baselines(device) if each.name not in names]
+            report.add_measures(detectors, stacks, seed if contrast else None)
+    print(json.dumps(report.to_dict()) if as_json else report.to_text())
+    if plot:
+        plots.plot_curves(report.methods, plot, overwrite)

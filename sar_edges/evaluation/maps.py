@@ -1,0 +1,164 @@
+"""Folders of edge maps that any program wrote, paired with their truth."""
+
+import warnings
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from unicodedata import normalize
+
+import numpy as np
+from PIL import Image
+
+from sar_edges.datasets import Sample, list_samples
+from sar_edges.errors import InputError, UsageError
+from sar_edges.evaluation.benchmark import Case
+
+SUFFIXES = (".png", ".tif", ".tiff", ".npy", ".mat", ".jpg", ".jpeg", ".bmp", ".pgm")
+MAX_PIXELS = 64_000_000
+
+
+def list_truth(source: Path, split: str) -> list[Sample]:
+    """The labelled samples of a data set, or of a folder that holds labels alone."""
+    samples = list_samples(source, split)
+    if not any(sample.label for sample in samples):
+        samples = [replace(sample, label=sample.image) for sample in samples]
+    first: dict[str, Sample] = {}
+    for sample in samples:
+        if (other := first.setdefault(_key(sample.name), sample)) is not sample:
+            raise InputError(
+                f"{other.label} and {sample.label} have the same name; keep one truth for each map"
+            )
+    return samples
+
+
+class MapFolder:
+    """A map for each truth. All are read once at the start, so that faults show at once."""
+
+    def __init__(self, folder: Path, truth: Sequence[Sample], invert: bool = False) -> None:
+        self.paths = _find_maps(folder, [sample.name for sample in truth])
+        self.invert = invert
+        # A faint map does not show its own full scale; its neighbours of the same type do.
+        self.peaks: dict[np.dtype, float] = defaultdict(float)
+        brightness = []
+        for path in self.paths.values():
+            values = read_map(path)
+            self.peaks[values.dtype] = max(self.peaks[values.dtype], float(values.max()))
+            brightness.append((values.dtype, float(values.mean()), float(values.min())))
+        if not invert and all(
+            mean > 0.75 * self._full_scale(dtype) > least for dtype, mean, least in brightness
+        ):
+            raise InputError(f"the maps in {folder} show dark edges on white; pass --invert")
+
+    def read(self, name: str, shape: tuple[int, ...]) -> np.ndarray:
+        """The strength in 0..1 of the map called `name`, which must have `shape`."""
+        values = read_map(self.paths[name])
+        if values.shape != shape:
+            raise InputError(
+                "{} has {} rows and {} columns, but its truth has {} and {}; "
+                "save maps at their image's size".format(self.paths[name], *values.shape, *shape)
+            )
+        full_scale = self._full_scale(values.dtype)
+        return (full_scale - values.astype(float) if self.invert else values) / full_scale
+
+    def _full_scale(self, dtype: np.dtype) -> int:
+        peak = self.peaks[dtype]
+        return 1 if dtype.kind == "f" or peak <= 1 else 255 if peak <= 255 else 65535
+
+
+def map_cases(
+    folders: dict[str, MapFolder], truth: Sequence[Sample], average: bool = False
+) -> Iterator[Case]:
+    """Each image's maps by method. `average` adds their mean, as for RGB and HHA."""
+    for sample in truth:
+        annotations = sample.read_annotations()
+        maps = {
+            name: each.read(sample.name, annotations.shape[1:]) for name, each in folders.items()
+        }
+        if average:
+            maps = {" + ".join(folders): np.mean(list(maps.values()), axis=0)} | maps
+        yield Case(sample.name, maps, annotations)
+
+
+def read_map(path: Path) -> np.ndarray:
+    """A map's stored values: integers up to 65535, or floats in 0..1. No data becomes 0."""
+    try:
+        values = _decode(path)
+        if values.ndim > 2:
+            values = np.squeeze(values)
+        if values.ndim == 3 and (values[..., :3] == values[..., :1]).all():
+            values = values[..., 0]  # grey saved as colour
+        if values.ndim != 2 or values.dtype.kind not in "buif":
+            raise ValueError(f"it holds {values.dtype} of shape {values.shape}, not one grey band")
+        _check_size(*values.shape)
+    except Exception as error:  # the decoders raise many unrelated types
+        raise InputError(f"{path} cannot be read as an edge map ({error}); replace it") from error
+    is_float = values.dtype.kind == "f"
+    if is_float:
+        values = np.nan_to_num(values.astype(np.promote_types(values.dtype, np.float32)))
+    if values.min() < -1e-3 or values.max() > (1.001 if is_float else 65535):
+        raise InputError(
+            f"{path} holds values from {values.min():g} to {values.max():g}; "
+            "scale it to 0..1, or save it as 8- or 16-bit integers"
+        )
+    return values
+
+
+def _decode(path: Path) -> np.ndarray:
+    suffix = path.suffix.lower()
+    if suffix == ".npy":
+        return np.load(path, mmap_mode="r")
+    if suffix == ".mat":
+        return _decode_mat(path)
+    if suffix in (".tif", ".tiff"):
+        import rasterio  # only TIFF needs GDAL: Pillow reads neither float64 nor nodata
+
+        with warnings.catch_warnings(action="ignore"), rasterio.open(path) as raster:
+            _check_size(raster.height, raster.width * raster.count)
+            return np.moveaxis(raster.read(masked=True).filled(0), 0, -1)
+    with Image.open(path) as image:
+        _check_size(image.height, image.width)
+        return np.asarray(image if image.mode[0] in "1IF" else image.convert("L"))
+
+
+def _decode_mat(path: Path) -> np.ndarray:
+    from scipy.io import loadmat
+
+    arrays = {
+        name: value
+        for name, value in loadmat(path).items()
+        if isinstance(value, np.ndarray) and value.dtype.kind in "buif" and value.size > 1
+    }
+    if "ucm2" in arrays:  # Berkeley's contour maps have a sample between every two pixels
+        return arrays["ucm2"][2::2, 2::2]
+    if len(arrays) != 1:
+        raise ValueError(f"it must hold one matrix, and holds {', '.join(arrays) or 'none'}")
+    return next(iter(arrays.values()))
+
+
+def _check_size(rows: int, columns: int) -> None:
+    if not 0 < rows * columns <= MAX_PIXELS:
+        raise ValueError(f"it has {rows * columns:,} pixels; maps have 1 to {MAX_PIXELS:,}")
+
+
+def _find_maps(folder: Path, names: list[str]) -> dict[str, Path]:
+    if not folder.is_dir():
+        raise UsageError(f"{folder} is not a folder of edge maps; for a model use --model")
+    found = defaultdict(list)
+    for path in sorted(folder.iterdir()):
+        if path.suffix.lower() in SUFFIXES:
+            found[_key(path.stem)].append(path)
+    if missing := [name for name in names if _key(name) not in found]:
+        more = f" and {len(missing) - 10} more" if len(missing) > 10 else ""
+        raise InputError(
+            f"{folder} has no map for {', '.join(missing[:10])}{more}; "
+            "every truth needs a map of the same name"
+        )
+    for name in names:
+        if len(paths := found[_key(name)]) > 1:
+            raise InputError(f"{paths[0]} and {paths[1]} are maps of the same image; keep one")
+    return {name: found[_key(name)][0] for name in names}
+
+
+def _key(name: str) -> str:
+    return normalize("NFC", name).casefold()
