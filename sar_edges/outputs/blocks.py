@@ -6,7 +6,7 @@ import numpy as np
 
 
 class RowBlocks:
-    """Hands rows on in blocks of one height; only the last is shorter. Blocks are lent, not given."""
+    """Hands rows on in blocks of one height, but for the last. A block is reused after the call."""
 
     def __init__(
         self, shape: tuple[int, int], block_height: int, consume: Callable[[np.ndarray], None]

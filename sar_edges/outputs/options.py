@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from sar_edges.errors import UsageError
+from sar_edges.outputs.creation import TiffFormat
 
 
 @dataclass(frozen=True)
@@ -20,13 +21,4 @@ class WriteOptions:
         object.__setattr__(self, "creation_options", tuple(self.creation_options))
         if not 0 <= self.min_length < math.inf:
             raise UsageError(f"--min-length must be a length of 0 or more, not {self.min_length}")
-        for option in self.creation_options:
-            name, _, value = option.partition("=")
-            if not name.strip() or not value.strip():
-                raise UsageError(f"--co takes NAME=VALUE, such as COMPRESS=LZW, not {option!r}")
-
-    @property
-    def driver_options(self) -> dict[str, str]:
-        """The creation options by their upper-case names."""
-        pairs = (option.partition("=") for option in self.creation_options)
-        return {name.strip().upper(): value.strip() for name, _, value in pairs}
+        TiffFormat.parse(self.creation_options)

@@ -14,21 +14,12 @@ import numpy as np
 
 Tags = dict[int, tuple[int, bytes]]  # a TIFF directory: each tag's type and value
 
-_SUBFILE, _WIDTH, _HEIGHT, _COMPRESSION = 254, 256, 257, 259
-_TILE_WIDTH, _TILE_HEIGHT, _TILE_OFFSETS, _TILE_SIZES = 322, 323, 324, 325
-_PIXEL_TAGS = {
-    258,
-    262,
-    277,
-    284,
-    320,
-    339,
-    42113,
-}  # type, colours, nodata: overviews have them too
-_STRIP_TAGS = {273, 278, 279}
+_SUBFILE, _WIDTH, _HEIGHT = 254, 256, 257
+_TILE_OFFSETS, _TILE_SIZES = 324, 325
+# Type, compression, colours, tile size and nodata, which overviews repeat.
+_PIXEL_TAGS = {258, 259, 262, 277, 284, 317, 320, 322, 323, 339, 42113}
 _SHORT, _LONG, _LONG8 = 3, 4, 16
 _TYPE_BYTES = {1: 1, 2: 1, _SHORT: 2, _LONG: 4, 5: 8, 7: 1, 12: 8, _LONG8: 8}
-_DEFLATE = 8
 CLASSIC_LIMIT = 2**32 - 1
 
 # GDAL's declaration of the layout, by which its readers fetch a tile in one request.
@@ -41,7 +32,7 @@ _GHOST = b"GDAL_STRUCTURAL_METADATA_SIZE=%06d bytes\n%b" % (len(_LAYOUT), _LAYOU
 
 @dataclass
 class Level:
-    """The deflated tiles of the image, or of one overview, in row-major order."""
+    """The compressed tiles of the image, or of one overview, in row-major order."""
 
     shape: tuple[int, int]
     spool: IO[bytes]
@@ -65,33 +56,37 @@ def read_tags(template: bytes) -> Tags:
     return tags
 
 
-def write_cog(file: IO[bytes], template: Tags, levels: list[Level], tile: int) -> None:
+def only_tile(tiff: bytes) -> bytes:
+    """The compressed tile of a TIFF that has one."""
+    tags = read_tags(tiff)
+    start, size = (int.from_bytes(tags[tag][1], "little") for tag in (_TILE_OFFSETS, _TILE_SIZES))
+    return tiff[start : start + size]
+
+
+def write_cog(file: IO[bytes], template: Tags, levels: list[Level], big: bool) -> None:
     """Write all directories, then the levels from the smallest up; as BigTIFF if it must be."""
     data_size = sum(level.spool.tell() for level in levels)
-    big = len(_header(template, levels, tile, 0, big=True)) + data_size > CLASSIC_LIMIT
-    header_size = len(_header(template, levels, tile, 0, big))
-    file.write(_header(template, levels, tile, header_size, big))
+    big = big or len(_header(template, levels, 0, big=True)) + data_size > CLASSIC_LIMIT
+    header_size = len(_header(template, levels, 0, big))
+    file.write(_header(template, levels, header_size, big))
     for level in reversed(levels):
         level.spool.seek(0)
         shutil.copyfileobj(level.spool, file, 1 << 20)
         level.spool.close()
 
 
-def _header(template: Tags, levels: list[Level], tile: int, data_start: int, big: bool) -> bytes:
+def _header(template: Tags, levels: list[Level], data_start: int, big: bool) -> bytes:
     signature = struct.Struct("<2sHHHQ" if big else "<2sHI")
     first = signature.size + len(_GHOST)
     header = signature.pack(b"II", *((43, 8, 0) if big else (42,)), first) + _GHOST
     for index, level in enumerate(levels):
         start = data_start + sum(smaller.spool.tell() for smaller in levels[index + 1 :])
         sizes = np.array(level.sizes, np.int64)
-        kept = _PIXEL_TAGS & template.keys() if index else template.keys() - _STRIP_TAGS
+        kept = _PIXEL_TAGS & template.keys() if index else template.keys()
         tags = {tag: template[tag] for tag in kept} | {
             _SUBFILE: _numbers(_LONG, index > 0),
             _WIDTH: _numbers(_LONG, level.shape[1]),
             _HEIGHT: _numbers(_LONG, level.shape[0]),
-            _COMPRESSION: _numbers(_SHORT, _DEFLATE),
-            _TILE_WIDTH: _numbers(_SHORT, tile),
-            _TILE_HEIGHT: _numbers(_SHORT, tile),
             _TILE_OFFSETS: _numbers(
                 _LONG8 if big else _LONG, start + np.cumsum(sizes + 8) - sizes - 4
             ),

@@ -124,7 +124,7 @@ def _writing(
     needs_amplitude: bool = False,
 ) -> Iterator[Writer]:
     with atomic_output(path, overwrite=options.overwrite) as partial:
-        job = Job(partial, scene, options, {key: str(tag) for key, tag in (tags or {}).items()})
+        job = Job(partial, scene, options, {key: _text(tag) for key, tag in (tags or {}).items()})
         try:
             with _reporting(path.name):
                 encoder = create(job)
@@ -149,3 +149,8 @@ def _reporting(name: str) -> Iterator[None]:
         reason = error.strerror or error
         message = f"cannot write {name}: {reason}; free some disk space or write elsewhere"
         raise OutputError(message) from error
+
+
+def _text(tag: object) -> str:
+    """A tag as valid Unicode, which a file name need not be."""
+    return str(tag).encode(errors="backslashreplace").decode()
