@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy import ndimage
 from skimage.morphology import thin
 
-from sar_edges.detection.linking import HYSTERESIS_REACH, STRONG, link
+from sar_edges.detection.linking import HYSTERESIS_REACH, SLOPE, STRONG, link
 from sar_edges.detection.thinning import reach, suppress, thin_edges
 
 Y, X = np.mgrid[:96, :96] - 47.3
@@ -61,6 +61,12 @@ def test_a_weak_line_joins_the_strong_one_that_it_meets(radius):
         assert (count_lines(edges), count_regions(edges[2:-2, 2:-2])) == (1, 3)
 
 
+def test_diagonals_that_cross_between_pixels_stay_joined():
+    cross = np.eye(20, dtype=bool) | np.eye(20, dtype=bool)[::-1]
+    edges = link(np.where(cross, STRONG, SLOPE))
+    assert (count_lines(edges), count_regions(edges), has_blocks(edges)) == (1, 4, False)
+
+
 def test_hysteresis_follows_a_weak_ridge_for_a_fixed_distance():
     strength = 0.4 * ridge(Y)
     assert not edges_of(strength).any()
@@ -95,7 +101,9 @@ def test_edges_are_valid_above_the_low_threshold_and_without_blocks(seed, height
 
 @given(st.integers(0, 999))
 def test_even_dense_ridges_leave_no_blocks(seed):
-    assert not has_blocks(link(STRONG * (random_strength(seed, (40, 40), 0.7) > 0.4)))
+    assert not has_blocks(
+        link(np.where(random_strength(seed, (90, 90), 0.4) > 0.45, STRONG, SLOPE))
+    )
 
 
 @given(st.integers(0, 999), st.sampled_from([1, 3]), st.floats(0.7, 3))

@@ -13,7 +13,7 @@ HYSTERESIS_REACH = 24  # how far a weak ridge is followed from a strong pixel
 GAP = 5  # suppression stops a line up to this far short of the line that it joins
 _TAIL = 3  # the pixels behind a line's end that give its heading
 _TRIMS = 4
-LINK_REACH = HYSTERESIS_REACH + 2 * GAP + 2 * _TRIMS + 2
+LINK_REACH = HYSTERESIS_REACH + 2 * GAP + 2 * _TRIMS + 4
 
 _EDGE = 4  # a flag beside the grade
 _RING = np.array([(0, 1), (-1, 1), (-1, 0), (-1, -1), (0, -1), (1, -1), (1, 0), (1, 1)])
@@ -44,10 +44,26 @@ def link(grades: np.ndarray) -> np.ndarray:
     pixels = _follow(image, np.flatnonzero(image == STRONG), ring)
     pixels = _trim(image, pixels, ring)
     pixels = _trim(image, _close_gaps(image, pixels, ring, stride), ring)
-    # Where two diagonals cross between pixels, trimming leaves a block of four.
-    block = image[pixels + 1] & image[pixels + stride] & image[pixels + stride + 1]
-    image[pixels[block >= _EDGE]] = 0
+    _open_blocks(image, pixels, stride)
     return padded[GAP:-GAP, GAP:-GAP] >= _EDGE
+
+
+def _open_blocks(image: np.ndarray, pixels: np.ndarray, stride: int) -> None:
+    """Where two diagonals cross between pixels, trimming leaves a block of four.
+
+    Its first pixel moves up a row, which keeps its arm joined. Blocks that this makes lose one.
+    """
+
+    def take_corners(candidates: np.ndarray) -> np.ndarray:
+        block = [image[candidates + offset] for offset in (0, 1, stride, stride + 1)]
+        corners = candidates[np.bitwise_and.reduce(block) >= _EDGE]
+        image[corners] = SLOPE
+        return corners
+
+    moved = take_corners(pixels) - stride
+    moved = moved[image[moved - 1] >= _EDGE]
+    image[moved[(image[moved] >= SLOPE)]] |= _EDGE
+    take_corners(np.concatenate([moved - stride, moved - stride - 1]).clip(0))
 
 
 @njit(cache=True, nogil=True)

@@ -3,10 +3,11 @@
 import numpy as np
 from numba import njit
 
+from sar_edges.detection.tiling import round_up
 from sar_edges.models.spec import MAX_LOG_RATIO, gr_reach
 
 _TINY = np.float32(1e-30)
-_BLOCK = 512  # columns at a time, so that the running sums stay in the first-level cache
+_GROUP = 5  # taps in one pass over a row
 
 
 def gr_strength(amplitude: np.ndarray, valid: np.ndarray, alpha: float) -> np.ndarray:
@@ -14,12 +15,12 @@ def gr_strength(amplitude: np.ndarray, valid: np.ndarray, alpha: float) -> np.nd
 
     The sums are direct, not recursive, so a pixel's value does not depend on where a tile starts.
     """
-    depth = gr_reach(alpha)
-    weights = np.exp(-np.arange(1, depth + 1) / alpha)
-    taps, centre = (weights / weights.sum()).astype(np.float32), 1 / (1 + 2 * weights.sum())
-    image = np.pad(amplitude, depth, "edge")
-    holes = image[:0] if valid.all() else np.pad(~valid, depth, "edge").astype(np.float32)
-    ratios = _ratios(image, holes, taps, np.float32(centre))
+    weights = np.exp(-np.arange(1, gr_reach(alpha) + 1) / alpha)
+    taps = np.zeros(round_up(len(weights), _GROUP), np.float32)
+    taps[: len(weights)] = weights / weights.sum()
+    image = np.pad(amplitude, len(taps), "edge")
+    holes = image[:0] if valid.all() else np.pad(~valid, len(taps), "edge").astype(np.float32)
+    ratios = _ratios(image, holes, taps, np.float32(1 / (1 + 2 * weights.sum())))
     with np.errstate(divide="ignore"):
         return _magnitude(np.log(ratios, out=ratios))
 
@@ -27,69 +28,80 @@ def gr_strength(amplitude: np.ndarray, valid: np.ndarray, alpha: float) -> np.nd
 @njit(cache=True, nogil=True, error_model="numpy")
 def _ratios(image: np.ndarray, holes: np.ndarray, taps: np.ndarray, centre: float) -> np.ndarray:
     """Right mean over left mean, and lower over upper. Holes count as the mean of the rest."""
-    rim = 2 * len(taps)
-    height, width = image.shape[0] - rim, image.shape[1] - rim
+    height, width = image.shape[0] - 2 * len(taps), image.shape[1] - 2 * len(taps)
     ratios = np.empty((2, height, width), np.float32)
-    means, missing = np.zeros((2, 4, _BLOCK), np.float32)
-    lines = np.empty((3, _BLOCK + rim), np.float32)
-    for left in range(0, width, _BLOCK):
-        count = min(_BLOCK, width - left)
-        for y in range(height):
-            _half_means(image, y, left, count, taps, centre, lines, means)
-            if len(holes):
-                _half_means(holes, y, left, count, taps, centre, lines, missing)
-            for axis in range(2):
-                before, after, out = means[2 * axis], means[2 * axis + 1], ratios[axis, y, left:]
-                lost_before, lost_after = missing[2 * axis], missing[2 * axis + 1]
-                for x in range(count):
-                    known = max(np.float32(2) - lost_before[x] - lost_after[x], np.float32(1e-6))
-                    mean = (before[x] + after[x]) / known
-                    upper = max(after[x] + lost_after[x] * mean, _TINY)
-                    out[x] = upper / max(before[x] + lost_before[x] * mean, _TINY)
+    means, missing = np.zeros((4, width), np.float32), np.zeros((4, width), np.float32)
+    lines = np.empty((3, image.shape[1]), np.float32)
+    side_taps = taps * (np.float32(1) - centre) / np.float32(2)
+    for y in range(height):
+        _half_means(image, y + len(taps), taps, side_taps, centre, lines, means)
+        if len(holes):
+            _half_means(holes, y + len(taps), taps, side_taps, centre, lines, missing)
+        for axis in range(2):
+            before, after, out = means[2 * axis], means[2 * axis + 1], ratios[axis, y]
+            lost_before, lost_after = missing[2 * axis], missing[2 * axis + 1]
+            for x in range(width):
+                known = max(np.float32(2) - lost_before[x] - lost_after[x], np.float32(1e-6))
+                mean = (before[x] + after[x]) / known
+                upper = max(after[x] + lost_after[x] * mean, _TINY)
+                out[x] = upper / max(before[x] + lost_before[x] * mean, _TINY)
     return ratios
 
 
 @njit(nogil=True)
 def _half_means(
     image: np.ndarray,
-    y: int,
-    left: int,
-    count: int,
+    row: int,
     taps: np.ndarray,
+    side_taps: np.ndarray,
     centre: float,
     lines: np.ndarray,
     means: np.ndarray,
 ) -> None:
-    """The left, right, upper and lower means of `count` pixels of a row of a padded image."""
-    depth, side = len(taps), (np.float32(1) - centre) / np.float32(2)
-    length, middle = count + 2 * depth, y + depth
-    upper, lower, whole = lines[0, :length], lines[1, :length], lines[2, :length]
-    lines[:], means[:] = 0, 0
-    for step, tap in enumerate(taps):
-        _add(upper, tap, image[middle - step - 1, left:])
-        _add(lower, tap, image[middle + step + 1, left:])
-    _add(whole, centre, image[middle, left:])
-    _add_pair(whole, side, upper, lower)
-    _add(means[2, :count], centre, upper[depth:])
-    _add(means[3, :count], centre, lower[depth:])
-    for step, tap in enumerate(taps):
-        before, after = depth - step - 1, depth + step + 1
-        _add(means[0, :count], tap, whole[before:])
-        _add(means[1, :count], tap, whole[after:])
-        _add_pair(means[2, :count], tap * side, upper[before:], upper[after:])
-        _add_pair(means[3, :count], tap * side, lower[before:], lower[after:])
+    """The left, right, upper and lower means along a row of a padded image.
+
+    `taps` weigh a half-window; `centre` and `side_taps` weigh the whole window across it.
+    """
+    depth, stride, pixels = len(taps), image.shape[1], image.ravel()
+    upper, lower, whole, middle = lines[0], lines[1], lines[2], image[row]
+    for x in range(stride):
+        upper[x] = lower[x] = 0
+    _add_filtered(upper, pixels, row * stride, -stride, taps)
+    _add_filtered(lower, pixels, row * stride, stride, taps)
+    side = (np.float32(1) - centre) / np.float32(2)
+    for x in range(stride):
+        whole[x] = centre * middle[x] + side * (upper[x] + lower[x])
+    for half, step in enumerate((-1, 1)):
+        beside, stacked, line = means[half], means[2 + half], lines[half]
+        for x in range(len(beside)):
+            beside[x], stacked[x] = 0, centre * line[np.uintp(x + depth)]
+        _add_filtered(beside, whole, depth, step, taps)
+        _add_filtered(stacked, line, depth, -1, side_taps)
+        _add_filtered(stacked, line, depth, 1, side_taps)
 
 
-@njit(inline="always")
-def _add(total: np.ndarray, tap: float, values: np.ndarray) -> None:
-    for x in range(len(total)):
-        total[x] += tap * values[x]
-
-
-@njit(inline="always")
-def _add_pair(total: np.ndarray, tap: float, first: np.ndarray, second: np.ndarray) -> None:
-    for x in range(len(total)):
-        total[x] += tap * (first[x] + second[x])
+@njit(nogil=True)
+def _add_filtered(
+    total: np.ndarray, values: np.ndarray, start: int, step: int, taps: np.ndarray
+) -> None:
+    """Add the weighted values 1, 2, … steps on from each place. Unsigned indices vectorise."""
+    for group in range(0, len(taps), _GROUP):
+        a, b, c, d, e = (
+            taps[group],
+            taps[group + 1],
+            taps[group + 2],
+            taps[group + 3],
+            taps[group + 4],
+        )
+        for x in range(len(total)):
+            at = start + (group + 1) * step + x
+            total[x] += (
+                a * values[np.uintp(at)]
+                + b * values[np.uintp(at + step)]
+                + c * values[np.uintp(at + 2 * step)]
+                + d * values[np.uintp(at + 3 * step)]
+                + e * values[np.uintp(at + 4 * step)]
+            )
 
 
 @njit(cache=True, nogil=True, error_model="numpy")

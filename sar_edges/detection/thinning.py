@@ -44,7 +44,7 @@ def find_ridges(
     rim = ridge_reach(radius)
     smooth = np.full((len(strength) + 2 * rim, len(high) + 2 * rim), np.nan, np.float32)
     _smooth_valid(strength, np.ascontiguousarray(valid, np.bool_), smooth, rim)
-    return _grade(strength, smooth, rim, high * np.float32(LOW_SHARE), high, radius)
+    return _grade(strength, smooth, rim, high, radius)
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
@@ -71,59 +71,63 @@ def _smooth_valid(strength: np.ndarray, valid: np.ndarray, out: np.ndarray, rim:
 
 @njit(cache=True, nogil=True)
 def _grade(
-    strength: np.ndarray,
-    smooth: np.ndarray,
-    rim: int,
-    low: np.ndarray,
-    high: np.ndarray,
-    radius: int,
+    strength: np.ndarray, smooth: np.ndarray, rim: int, high: np.ndarray, radius: int
 ) -> np.ndarray:
+    """Its loops are free of branches, so that they vectorise and busy ground costs no more."""
     height, width = strength.shape
-    grades = np.zeros((height, width), np.uint8)
-    peaks = np.empty(width, np.uint8)
-    flat, stride = smooth.ravel(), smooth.shape[1]
-    for y in range(height):
+    grades = np.empty((height, width), np.uint8)
+    flat, stride, side = smooth.ravel(), smooth.shape[1], 2 * ORIENTATION_RADIUS + 1
+    tilts, terms = np.empty((side, width), np.float32), np.empty(width + side - 1, np.float32)
+    balance, peaks = np.empty(width, np.float32), np.empty((2, width), np.bool_)
+    for y in range(1 - side, height):
         start = (y + rim) * stride + rim
-        here, left, right = flat[start:], flat[start - 1 :], flat[start + 1 :]
-        above, below = flat[start - stride :], flat[start + stride :]
-        values, graded = strength[y], grades[y]
-        for x in range(width):  # free of branches, so that it is vectorised
-            passes = (values[x] >= low[x]) & (here[x] >= 0)
-            in_row = (here[x] > left[x]) & (here[x] >= right[x])
-            in_column = (here[x] > above[x]) & (here[x] >= below[x])
-            graded[x] = passes * SLOPE
-            peaks[x] = passes * (in_row + 2 * in_column)
+        _tilt(flat, start + ORIENTATION_RADIUS * stride, stride, terms, tilts[y % side])
+        if y < 0:
+            continue
+        balance[:] = 0
+        for row in range(y + 1, y + 1 + side):
+            tilt = tilts[row % side]
+            for x in range(width):
+                balance[x] += tilt[x]
+        in_row, in_column, values, graded = peaks[0], peaks[1], strength[y], grades[y]
+        _find_peaks(flat, start, 1, radius, in_row)
+        _find_peaks(flat, start, stride, radius, in_column)
         for x in range(width):
-            if peaks[x]:
-                upright = _is_upright(flat, start + x, stride)
-                step = 1 if upright else stride
-                if peaks[x] & (1 if upright else 2) and _is_greatest(flat, start + x, step, radius):
-                    graded[x] = STRONG if values[x] >= high[x] else WEAK
+            upright, known = balance[x] >= 0, flat[np.uintp(start + x)] >= 0
+            on_ridge = (upright & in_row[x]) | (~upright & in_column[x])
+            grade = (STRONG if values[x] >= high[x] else WEAK) if on_ridge else SLOPE
+            graded[x] = grade * (known & (values[x] >= high[x] * np.float32(LOW_SHARE)))
     return grades
 
 
-@njit(inline="always")
-def _is_upright(smooth: np.ndarray, at: int, stride: int) -> bool:
-    """Whether the slopes round a pixel are steeper along rows than along columns."""
-    balance = np.float32(0)
-    for dy in range(-ORIENTATION_RADIUS, ORIENTATION_RADIUS + 1):
-        in_row = np.float32(0)
-        for dx in range(-ORIENTATION_RADIUS, ORIENTATION_RADIUS + 1):
-            near = at + dy * stride + dx
-            across = smooth[np.uintp(near + 1)] - smooth[np.uintp(near - 1)]
-            down = smooth[np.uintp(near + stride)] - smooth[np.uintp(near - stride)]
-            term = across * across - down * down
-            in_row += term if term == term else np.float32(0)
-        balance += in_row
-    return bool(balance >= 0)
+@njit(nogil=True)
+def _tilt(smooth: np.ndarray, start: int, stride: int, terms: np.ndarray, out: np.ndarray) -> None:
+    """How much steeper the slopes near each pixel of a row are along it than across it."""
+    for x in range(len(terms)):
+        at = start + x - ORIENTATION_RADIUS
+        across = smooth[np.uintp(at + 1)] - smooth[np.uintp(at - 1)]
+        down = smooth[np.uintp(at + stride)] - smooth[np.uintp(at - stride)]
+        term = across * across - down * down
+        terms[x] = term if term == term else np.float32(0)
+    for x in range(len(out)):
+        total = np.float32(0)
+        for offset in range(2 * ORIENTATION_RADIUS + 1):
+            total += terms[x + offset]
+        out[x] = total
 
 
-@njit(inline="always")
-def _is_greatest(smooth: np.ndarray, at: int, step: int, radius: int) -> bool:
+@njit(nogil=True)
+def _find_peaks(smooth: np.ndarray, start: int, step: int, radius: int, out: np.ndarray) -> None:
+    """Which pixels of a row are the greatest within `radius` steps. Of a tie, the first is."""
+    for x in range(len(out)):
+        at = start + x
+        here = smooth[np.uintp(at)]
+        out[x] = (here > smooth[np.uintp(at - step)]) & (here >= smooth[np.uintp(at + step)])
     for distance in range(2, radius + 1):
-        if smooth[at - distance * step] > smooth[at] or smooth[at + distance * step] > smooth[at]:
-            return False
-    return True
+        for x in range(len(out)):
+            at, far = start + x, distance * step
+            here = smooth[np.uintp(at)]
+            out[x] &= ~((smooth[np.uintp(at - far)] > here) | (smooth[np.uintp(at + far)] > here))
 
 
 def suppress(strength: np.ndarray, radius: int = 1) -> np.ndarray:
