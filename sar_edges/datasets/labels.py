@@ -8,7 +8,7 @@ import numpy as np
 
 @dataclass(frozen=True)
 class LabelRule:
-    """Which pixels are edges. The default is msmsfnet's rule: three annotators, the rest ignored."""
+    """Which pixels are edges. The default is msmsfnet's: three annotators, fewer are ignored."""
 
     soft: bool = False  # the label is the share of annotators, and nothing is ignored
     votes: int = 3  # annotators that make an edge, where they are stored apart; 0 goes by `share`

@@ -1,6 +1,7 @@
 """Opening a data set of any layout, and choosing a split of it."""
 
 from pathlib import Path
+from typing import Protocol, TypeVar
 
 from sar_edges.datasets.layouts import pair_folders, read_list, scan_folder
 from sar_edges.datasets.packs import PACK_SUFFIXES, read_pack
@@ -16,6 +17,17 @@ BSDS_HOLDOUT = frozenset(map(str, [
 ]))  # fmt: skip
 
 
+class Named(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def split(self) -> str: ...
+
+
+Item = TypeVar("Item", bound=Named)
+
+
 def list_samples(
     source: str | Path, split: str = "all", modality: str = "rgb", labels: str | Path | None = None
 ) -> list[Sample]:
@@ -25,14 +37,19 @@ def list_samples(
     checkpoints and `fit` is the rest of train and val. A set that is not divided answers in full
     to both train and test. `modality` is rgb, or hha for NYUDv2's depth images.
     """
-    wanted = [name.strip() for name in split.lower().split("+")]
-    if not set(wanted) <= set(SPLITS):
-        raise UsageError(f"unknown split {split!r}; choose from {', '.join(SPLITS)}")
     if modality not in ("rgb", "hha"):
         raise UsageError(f"unknown modality {modality!r}; choose rgb or hha")
     samples = _open(Path(source), modality, Path(labels) if labels else None)
     if not samples:
         raise InputError(f"{source} holds no {modality} images; expected images/ and labels/ in it")
+    return choose_split(samples, split, source)
+
+
+def choose_split(samples: list[Item], split: str, source: str | Path) -> list[Item]:
+    """Those of a data set's samples that lie in a split, as `list_samples` names it."""
+    wanted = [name.strip() for name in split.lower().split("+")]
+    if not set(wanted) <= set(SPLITS):
+        raise UsageError(f"unknown split {split!r}; choose from {', '.join(SPLITS)}")
     splits = _divide(samples)
     chosen = list(dict.fromkeys(sample for name in wanted for sample in splits[name]))
     if not chosen:
@@ -50,7 +67,7 @@ def _open(source: Path, modality: str, labels: Path | None) -> list[Sample]:
     return read_pack(source) if source.suffix.lower() in PACK_SUFFIXES else read_list(source)
 
 
-def _divide(samples: list[Sample]) -> dict[str, list[Sample]]:
+def _divide(samples: list[Item]) -> dict[str, list[Item]]:
     train, val, test, loose = (
         [sample for sample in samples if sample.split == split]
         for split in ("train", "val", "test", "")

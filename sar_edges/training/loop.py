@@ -1,0 +1,185 @@
+"""The training loop. Between two log lines it never waits for the device."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
+from itertools import count
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.parallel import DistributedDataParallel
+
+from sar_edges.errors import TrainingError
+from sar_edges.models.model import EdgeModel
+from sar_edges.models.weights import save_model
+from sar_edges.training.batches import Batch
+from sar_edges.training.checkpoints import Standing, write_checkpoint
+from sar_edges.training.folder import RunFolder
+from sar_edges.training.objective import Objective
+from sar_edges.training.optimisation import Learner, rate_factor
+from sar_edges.training.processes import Team
+from sar_edges.training.recipe import Recipe
+from sar_edges.training.sources import open_source
+from sar_edges.training.validation import Validator, merit
+
+LOG_SECONDS = 30  # the longest silence, where steps are slow
+EXPLOSION = 1000  # a loss this many times the first one logged has diverged
+
+Progress = Callable[[float, float], None]  # takes what is done, and the total
+Log = Callable[[dict[str, Any]], None]  # takes each line of the metrics
+
+
+class Stopwatch:
+    """Sums the time spent getting batches, on the device's own clock."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.on_gpu = device.type == "cuda"
+        self.marks: list[Any] = []
+
+    def timed(self, batches: Iterator[Batch]) -> Batch:
+        """The next batch."""
+        self._mark()
+        batch = next(batches)
+        self._mark()
+        return batch
+
+    def share(self) -> float:
+        """The batches' share of the time since the first one after the last call."""
+        self._mark()
+        marks, self.marks = self.marks, []
+        if self.on_gpu:
+            marks[-1].synchronize()
+            marks = [marks[0].elapsed_time(mark) for mark in marks]
+        return (sum(marks[1::2]) - sum(marks[:-1:2])) / (marks[-1] - marks[0])
+
+    def _mark(self) -> None:
+        if self.on_gpu:
+            self.marks.append(torch.cuda.Event(enable_timing=True))
+            self.marks[-1].record()
+        else:
+            self.marks.append(time.perf_counter())
+
+
+class Trainer:
+    """Takes a model from where its run stands to the end of the schedule."""
+
+    def __init__(
+        self, recipe: Recipe, model: EdgeModel, standing: Standing, folder: RunFolder, team: Team
+    ) -> None:
+        self.recipe, self.standing, self.folder, self.team = recipe, standing, folder, team
+        optical = model.spec.front_end == "optical"
+        self.source = open_source(recipe, team.device, optical)
+        validates = recipe.validation.times and team.leads
+        self.validator = Validator(recipe, team.device, optical) if validates else None
+        model.to(team.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+        self.objective = Objective(model, recipe, team.device)
+        self.learner = Learner(model, recipe.optimiser)
+        self.stopwatch = Stopwatch(team.device)
+        self.draws_per_step = recipe.optimiser.accumulate * team.size
+        samples = recipe.schedule.epochs * self.source.count
+        by_epochs = math.ceil(samples / (recipe.data.batch * self.draws_per_step))
+        self.steps = min(recipe.schedule.steps or math.inf, by_epochs or math.inf)
+
+    @property
+    def progress(self) -> float:
+        """From 0 to 1, by the steps or the time, whichever is further spent."""
+        budget = self.recipe.schedule.minutes * 60 or math.inf
+        return min(1.0, max(self.standing.step / self.steps, self.standing.seconds / budget))
+
+    def run(self, progress: Progress, log: Log) -> None:
+        """Train, with a checkpoint at every validation and every few minutes."""
+        standing, settings, team = self.standing, self.recipe.run, self.team
+        batches = self.source.batches(
+            count(standing.step * self.draws_per_step + team.rank, team.size)
+        )
+        objective: torch.nn.Module = self.objective
+        if team.size > 1:
+            objective = DistributedDataParallel(objective, find_unused_parameters=True)
+        losses: list[Tensor] = []
+        logged = saved = standing.seconds
+        zero = None
+        while self.progress < 1:
+            factor = rate_factor(self.recipe.schedule, self.progress)
+            losses.append(self._step(objective, batches, factor))
+            # The clock starts after the first step, in which kernels load and workers start.
+            zero = zero or time.perf_counter() - standing.seconds
+            standing.seconds = team.mean(time.perf_counter() - zero)
+            validations = math.floor(self.progress * (self.recipe.validation.times or 1))
+            validating = validations > standing.validations
+            saving = standing.seconds - saved >= settings.checkpoint_minutes * 60
+            logging = standing.step % settings.log_steps == 0
+            if validating or saving or logging or standing.seconds - logged >= LOG_SECONDS:
+                standing.validations = validations
+                log(self._take_stock(losses, factor, validating, saving))
+                losses, logged = [], standing.seconds
+                saved = standing.seconds if saving else saved
+            progress(self.progress, 1)
+
+    def _step(self, objective: torch.nn.Module, batches: Iterator[Batch], factor: float) -> Tensor:
+        parts = self.recipe.optimiser.accumulate
+        losses = []
+        for part in range(parts):
+            batch = self.stopwatch.timed(batches)
+            shared = isinstance(objective, DistributedDataParallel) and part < parts - 1
+            with objective.no_sync() if shared else nullcontext():  # type: ignore[operator]
+                loss = objective(batch) / parts
+                loss.backward()
+            losses.append(loss.detach())
+        self.learner.update(self.standing.step, factor)
+        self.standing.step += 1
+        return sum(losses[1:], losses[0])
+
+    def _take_stock(
+        self, losses: list[Tensor], factor: float, validating: bool, saving: bool
+    ) -> dict[str, Any]:
+        standing = self.standing
+        loss = self.team.mean(torch.stack(losses).mean().item())
+        row = {
+            "step": standing.step,
+            "progress": round(self.progress, 4),
+            "seconds": round(standing.seconds, 2),
+            "loss": loss,
+            "rate": self.recipe.optimiser.rate * factor,
+            "data_share": round(self.stopwatch.share(), 4),
+        }
+        standing.first_loss = standing.first_loss or loss
+        self._require(math.isfinite(loss) and loss <= EXPLOSION * standing.first_loss, "the loss")
+        if validating or saving:
+            tensors = [each for each in self.learner.state().values() if each.is_floating_point()]
+            self._require(
+                bool(torch.nn.utils.get_total_norm(tensors, math.inf) < math.inf), "a weight"
+            )
+        if self.team.leads:
+            row |= self._validate() if validating else {}
+            standing.metrics_bytes = self.folder.log(row)
+            if validating or saving:
+                self.save()
+            if saving and self.recipe.run.checkpoint_minutes:
+                self.folder.draw_curves()
+        return row
+
+    def _validate(self) -> dict[str, float]:
+        """Score the model, and keep it if it is the best so far, or if nothing can tell."""
+        standing, model = self.standing, self.learner.result.eval()
+        scores = self.validator.score(model, self.objective, self.folder) if self.validator else {}
+        self.learner.model.train()
+        self._require(all(map(math.isfinite, scores.values())), "the validation loss")
+        if not standing.best_scores or merit(scores) >= merit(standing.best_scores):
+            standing.best_step, standing.best_scores = standing.step, scores
+            recipe = self.recipe.model_dump(mode="json")
+            save_model(model, self.folder.best, recipe=recipe, scores=scores, overwrite=True)
+        return scores
+
+    def save(self) -> None:
+        """Write the checkpoint."""
+        write_checkpoint(self.folder.checkpoint, self.standing, self.learner.state())
+
+    def _require(self, sound: bool, what: str) -> None:
+        if not sound:
+            raise TrainingError(
+                f"training diverged by step {self.standing.step}: {what} blew up. The last good "
+                f"checkpoint is kept: start from it in a new folder, with --set model.weights="
+                f"{self.folder.checkpoint} and a lower optimiser.rate or an optimiser.clip"
+            )

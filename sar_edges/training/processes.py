@@ -1,0 +1,68 @@
+"""The processes that share a run under torchrun; alone, a process is a team of one."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+
+import torch
+from torch import distributed
+
+from sar_edges.detection.settings import Settings
+from sar_edges.errors import UsageError
+
+PATIENCE = timedelta(hours=2)  # the others wait while the leader validates
+
+
+@dataclass(frozen=True)
+class Team:
+    """This process's place. The leader alone validates and writes."""
+
+    device: torch.device
+    rank: int = 0
+    size: int = 1
+
+    @property
+    def leads(self) -> bool:
+        return self.rank == 0
+
+    def mean(self, value: float) -> float:
+        """The mean over processes, the same in each. It waits for them, but not for a GPU."""
+        if self.size == 1:
+            return value
+        total = torch.tensor(value, dtype=torch.float64)
+        distributed.all_reduce(total)
+        return total.item() / self.size
+
+    def wait(self) -> None:
+        """Return when every process has come this far."""
+        self.mean(0.0)
+
+
+@contextmanager
+def join_team(device_name: str) -> Iterator[Team]:
+    """Join the processes that torchrun started, if any. Each takes the GPU of its local rank."""
+    size = int(os.environ.get("WORLD_SIZE", 1))
+    device = _claim_device(device_name, int(os.environ.get("LOCAL_RANK", 0)))
+    if size == 1:
+        yield Team(device)
+        return
+    backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
+    distributed.init_process_group(backend, timeout=PATIENCE)
+    try:
+        yield Team(device, distributed.get_rank(), size)
+    finally:
+        distributed.destroy_process_group()
+
+
+def _claim_device(name: str, local_rank: int) -> torch.device:
+    name = Settings(device=name).device
+    count = torch.cuda.device_count() if name != "cpu" and torch.cuda.is_available() else 0
+    if name == "cpu" or (name == "auto" and not count):
+        return torch.device("cpu")
+    index = int(name.partition(":")[2] or 0) + local_rank
+    if index >= count:
+        raise UsageError(f"there is no cuda:{index} among {count} CUDA devices; use --device cpu")
+    torch.cuda.set_device(index)
+    return torch.device("cuda", index)

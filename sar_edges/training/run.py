@@ -1,0 +1,130 @@
+"""A training run from start to finish: `train`."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import load_file
+
+from sar_edges.errors import OutputError
+from sar_edges.models.spec import ModelSpec
+from sar_edges.models.weights import save_model
+from sar_edges.training.checkpoints import Standing, read_standing
+from sar_edges.training.folder import RunFolder
+from sar_edges.training.loop import Log, Progress, Trainer
+from sar_edges.training.processes import Team, join_team
+from sar_edges.training.recipe import Recipe
+from sar_edges.training.start import fresh_model, starting_model
+
+Bar = Callable[[str], AbstractContextManager[Progress]]  # opens a progress bar with a label
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A finished run: its weights file, its length and its best checkpoint."""
+
+    weights: Path
+    steps: int
+    seconds: float
+    best_step: int
+    scores: dict[str, float]
+
+
+def train(
+    recipe: Recipe,
+    folder: str | Path,
+    device: str = "auto",
+    overwrite: bool = False,
+    bar: Bar = lambda label: nullcontext(lambda done, total: None),
+    log: Log = lambda row: None,
+) -> Outcome:
+    """Run a recipe in a folder. An unfinished run there resumes, and a finished one returns."""
+    run = RunFolder(folder)
+    torch.backends.cudnn.benchmark = recipe.run.cudnn_benchmark
+    with join_team(device) as team, run.locked() if team.leads else nullcontext():
+        record = _record(recipe, team)
+        standing = None if overwrite else _earlier_standing(run, record)
+        finished = run.model.exists()
+        team.wait()
+        if not (standing and finished):
+            trainer = (
+                _resume(recipe, standing, run, team) if standing else _begin(recipe, run, team)
+            )
+            standing = trainer.standing
+            with bar("Training") as progress:
+                trainer.run(progress, log)
+            if team.leads:
+                _finish(recipe, standing, run, team.device, bar)
+    scores = standing.best_scores or {}
+    return Outcome(run.model, standing.step, standing.seconds, standing.best_step, scores)
+
+
+def _record(recipe: Recipe, team: Team) -> dict[str, Any]:
+    """All that decides a run's result, by dotted key. Where its data lie does not."""
+    free = {"run": True, "data": {"sources", "workers", "memory"}, "validation": {"sources"}}
+    record: dict[str, Any] = {"processes": team.size}
+    for table, values in recipe.model_dump(mode="json", exclude=free).items():  # type: ignore[arg-type]
+        entries = values if isinstance(values, dict) else {"": values}
+        record |= {f"{table}.{key}".rstrip("."): value for key, value in entries.items()}
+    record["data.sources"] = [Path(source).name for source in recipe.data.sources]
+    return record
+
+
+def _earlier_standing(run: RunFolder, record: dict[str, Any]) -> Standing | None:
+    way_out = "choose another folder, or pass --overwrite to start afresh"
+    standing = read_standing(run.checkpoint) if run.checkpoint.exists() else None
+    if standing is None:
+        if files := run.files():
+            raise OutputError(f"{files[0]} exists, with no checkpoint to resume from; {way_out}")
+        return None
+    for key in record | standing.recipe:
+        if (then := standing.recipe.get(key)) != (now := record.get(key)):
+            raise OutputError(f"{run.path} holds a run with {key} = {then}, not {now}; {way_out}")
+    return standing
+
+
+def _begin(recipe: Recipe, run: RunFolder, team: Team) -> Trainer:
+    model = starting_model(recipe)
+    trainer = Trainer(recipe, model, Standing(_record(recipe, team), asdict(model.spec)), run, team)
+    team.wait()
+    if team.leads:  # only now that the recipe and the data have proved sound
+        for file in run.files():
+            file.unlink()
+        trainer.save()
+    return trainer
+
+
+def _resume(recipe: Recipe, standing: Standing, run: RunFolder, team: Team) -> Trainer:
+    trainer = Trainer(recipe, fresh_model(ModelSpec(**standing.spec)), standing, run, team)
+    trainer.learner.restore(load_file(run.checkpoint))
+    if team.leads:
+        run.rewind_metrics(standing.metrics_bytes)
+    return trainer
+
+
+def _finish(
+    recipe: Recipe, standing: Standing, run: RunFolder, device: torch.device, bar: Bar
+) -> None:
+    run.draw_curves()
+    model = fresh_model(ModelSpec(**standing.spec)).eval()
+    model.network.load_state_dict(load_file(run.best))
+    thresholds, settings = None, recipe.run
+    if settings.calibration_pixels != 0 and model.spec.front_end != "optical":
+        from sar_edges.detection import calibration  # loads numba
+
+        pixels = settings.calibration_pixels or calibration.DEFAULT_PIXELS
+        floor = settings.calibration_floor
+        floor = calibration.DEFAULT_FLOOR if floor is None else floor
+        with bar("Calibrating thresholds") as progress:
+            thresholds = calibration.calibrate(model.to(device), pixels, floor, progress)
+    save_model(
+        model,
+        run.model,
+        thresholds=thresholds,
+        recipe=recipe.model_dump(mode="json"),
+        scores=standing.best_scores,
+        storage="float32" if recipe.data.kind == "classes" else recipe.run.storage,
+    )

@@ -1,0 +1,70 @@
+"""Opening the training and validation data that a recipe names."""
+
+from typing import Any
+
+import torch
+
+from sar_edges.datasets import Sample, list_samples
+from sar_edges.errors import InputError, RecipeError
+from sar_edges.simulation.scenes import SceneSampler
+from sar_edges.training.batches import Batch, Source
+from sar_edges.training.classes import Classes
+from sar_edges.training.photographs import Photographs
+from sar_edges.training.recipe import Augment, Recipe
+from sar_edges.training.speckled import Rasters, StoredSets
+
+VALIDATION_SEED = 2**31  # no recipe's own, and the same for all, so that runs compare
+
+
+class Scenes(Source):
+    """Procedural scenes, made and speckled on the device."""
+
+    def __init__(self, recipe: Recipe, device: torch.device) -> None:
+        super().__init__(recipe, device)
+        self.sampler = SceneSampler(recipe.data.crop, device, recipe.seed, **recipe.scenes)
+
+    def finish(self, loaded: Any, draw: int) -> Batch:
+        amplitude, valid, labels = self.sampler.batch(draw, self.recipe.data.batch)
+        return Batch(amplitude, valid.bool(), labels)
+
+
+def open_source(recipe: Recipe, device: torch.device, optical: bool) -> Source:
+    """The recipe's data, for an optical model or a SAR one."""
+    kind = recipe.data.kind
+    if optical != (kind == "classes") and kind != "photographs":
+        wanted = "a SAR" if optical else "the optical"
+        raise RecipeError(f'data.kind = "{kind}" needs {wanted} model.front_end')
+    if kind == "scenes":
+        return Scenes(recipe, device)
+    if kind == "classes":
+        return Classes(recipe, device, recipe.data.sources[0], recipe.seed != VALIDATION_SEED)
+    if kind == "rasters":
+        return Rasters(recipe, device, labelled_samples(recipe))
+    if kind == "speckled":
+        return StoredSets(recipe, device)
+    return Photographs(recipe, device, labelled_samples(recipe), optical)
+
+
+def for_validation(recipe: Recipe) -> Recipe:
+    """The recipe whose data are the validation set: held out, seeded apart and not augmented."""
+    sources = recipe.validation.sources or recipe.data.sources[:1]
+    whole = {"crop": 0, "batch": 1} if recipe.validation.measure == "ods" else {}
+    data = recipe.data.model_copy(
+        update={"sources": sources, "split": recipe.validation.split, **whole}
+    )
+    changes = {"data": data, "seed": VALIDATION_SEED, "augment": Augment(flip=False)}
+    return recipe.model_copy(update=changes)
+
+
+def labelled_samples(recipe: Recipe) -> list[Sample]:
+    """The samples of all the recipe's sources. An image with no label is an error."""
+    data = recipe.data
+    samples = [
+        each for source in data.sources for each in list_samples(source, data.split, data.modality)
+    ]
+    if missing := [sample.image for sample in samples if sample.label is None]:
+        raise InputError(
+            f"{len(missing)} of {len(samples)} images have no label, such as {missing[0]}; "
+            "each needs one of the same name in a folder called labels"
+        )
+    return samples

@@ -1,0 +1,73 @@
+"""Scoring a model on a fixed, seeded set, to choose among checkpoints."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+
+from sar_edges.errors import InputError
+from sar_edges.models.model import EdgeModel
+from sar_edges.training.batches import Batch
+from sar_edges.training.folder import RunFolder
+from sar_edges.training.objective import Objective
+from sar_edges.training.recipe import Recipe
+from sar_edges.training.sources import for_validation, open_source
+
+
+def merit(scores: dict[str, float]) -> float:
+    """Higher for a better model: by ODS or top-1 where there is one, else by the loss."""
+    return scores.get("val_ods", scores.get("val_top1", -scores["val_loss"]))
+
+
+class Validator:
+    """Holds the validation set, and scores models on it."""
+
+    def __init__(self, recipe: Recipe, device: torch.device, optical: bool) -> None:
+        recipe = for_validation(recipe)
+        self.settings, self.classifies = recipe.validation, recipe.data.kind == "classes"
+        try:
+            self.source = open_source(recipe, device, optical)
+        except InputError as error:
+            raise InputError(
+                f"{error} (for validation, which validation.times = 0 skips)"
+            ) from error
+        self.crops = recipe.validation.crops
+        if self.classifies or not recipe.data.crop:  # each sample then has only one view
+            self.crops = min(self.crops, self.source.count)
+        self.draws = range(-(-self.crops // recipe.data.batch))
+        self.kept = [] if self.classifies else list(self._batches())
+
+    def _batches(self) -> Iterator[Batch]:
+        for draw, batch in enumerate(self.source.batches(self.draws)):
+            count = self.crops - draw * len(batch.image)
+            yield Batch(batch.image[:count], batch.valid[:count], batch.labels[:count])
+
+    @torch.no_grad()
+    def score(self, model: EdgeModel, objective: Objective, folder: RunFolder) -> dict[str, float]:
+        """The validation scores of a model in evaluation mode. Draws its predictions too."""
+        sums, strengths = [], []
+        for draw, batch in enumerate(self.kept or self._batches()):
+            maps = objective.predict(model, batch)
+            terms = [objective.label_loss(maps, batch.labels) * len(batch.labels)]
+            if self.classifies:
+                terms.append((maps[-1].argmax(1) == batch.labels).float().sum())
+            elif draw == 0:
+                folder.draw_samples(batch, maps[-1].sigmoid())
+            if self.settings.measure == "ods":
+                strengths.append(maps[-1][0, 0].sigmoid().nan_to_num().cpu().numpy())
+            sums.append(torch.stack(terms))
+        means = (torch.stack(sums).sum(0) / self.crops).tolist()
+        scores = dict(zip(("val_loss", "val_top1"), means, strict=False))
+        return scores | ({"val_ods": self._ods(strengths)} if strengths else {})
+
+    def _ods(self, strengths: list[np.ndarray]) -> float:
+        from sar_edges.detection.thinning import suppress  # these load numba
+        from sar_edges.evaluation.matching import count_matches
+        from sar_edges.evaluation.scores import summarise
+
+        counts = []
+        for draw, strength in enumerate(strengths):
+            truths = self.source.samples[self.source.chosen(draw)[0]].read_annotations() >= 0.5
+            radius = self.settings.tolerance * np.hypot(*strength.shape)
+            counts.append(count_matches(suppress(strength, 1), truths, radius))
+        return summarise(np.array(counts)).ods
