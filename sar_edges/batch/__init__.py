@@ -1,0 +1,6 @@
+"""Batches that can be left alone: resumable, safe against crashes, on one machine or a cluster."""
+
+from sar_edges.batch.report import Outcome, Report
+from sar_edges.batch.run import detect_batch
+
+__all__ = ["Outcome", "Report", "detect_batch"]
