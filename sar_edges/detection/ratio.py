@@ -84,24 +84,15 @@ def _half_means(
 def _add_filtered(
     total: np.ndarray, values: np.ndarray, start: int, step: int, taps: np.ndarray
 ) -> None:
-    """Add the weighted values 1, 2, … steps on from each place. Unsigned indices vectorise."""
+    """Add the weighted values 1, 2, … steps on from each place."""
     for group in range(0, len(taps), _GROUP):
-        a, b, c, d, e = (
-            taps[group],
-            taps[group + 1],
-            taps[group + 2],
-            taps[group + 3],
-            taps[group + 4],
-        )
+        # A view for each tap: only loops that count up from 0 are sure to be vectorised.
+        at = start + (group + 1) * step
+        a, b, c = values[at:], values[at + step :], values[at + 2 * step :]
+        d, e = values[at + 3 * step :], values[at + 4 * step :]
+        p, q, r, s, t = taps[group : group + _GROUP]
         for x in range(len(total)):
-            at = start + (group + 1) * step + x
-            total[x] += (
-                a * values[np.uintp(at)]
-                + b * values[np.uintp(at + step)]
-                + c * values[np.uintp(at + 2 * step)]
-                + d * values[np.uintp(at + 3 * step)]
-                + e * values[np.uintp(at + 4 * step)]
-            )
+            total[x] += p * a[x] + q * b[x] + r * c[x] + s * d[x] + t * e[x]
 
 
 @njit(cache=True, nogil=True, error_model="numpy")

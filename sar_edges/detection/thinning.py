@@ -119,15 +119,13 @@ def _tilt(smooth: np.ndarray, start: int, stride: int, terms: np.ndarray, out: n
 @njit(nogil=True)
 def _find_peaks(smooth: np.ndarray, start: int, step: int, radius: int, out: np.ndarray) -> None:
     """Which pixels of a row are the greatest within `radius` steps. Of a tie, the first is."""
+    here, before, after = smooth[start:], smooth[start - step :], smooth[start + step :]
     for x in range(len(out)):
-        at = start + x
-        here = smooth[np.uintp(at)]
-        out[x] = (here > smooth[np.uintp(at - step)]) & (here >= smooth[np.uintp(at + step)])
+        out[x] = (here[x] > before[x]) & (here[x] >= after[x])
     for distance in range(2, radius + 1):
+        before, after = smooth[start - distance * step :], smooth[start + distance * step :]
         for x in range(len(out)):
-            at, far = start + x, distance * step
-            here = smooth[np.uintp(at)]
-            out[x] &= ~((smooth[np.uintp(at - far)] > here) | (smooth[np.uintp(at + far)] > here))
+            out[x] &= ~((before[x] > here[x]) | (after[x] > here[x]))
 
 
 def suppress(strength: np.ndarray, radius: int = 1) -> np.ndarray:
