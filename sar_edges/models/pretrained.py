@@ -19,6 +19,7 @@ VGG_LAYERS = (0, 2, 5, 7, 10, 12, 14, 17, 19, 21, 24, 26, 28)  # in torchvision'
 # The mean and deviation of the RGB, in 0..1, that each kind of trunk was trained on.
 VGG_INPUT = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 VIT_INPUT = ((0.5, 0.5, 0.5), (0.5, 0.5, 0.5))
+GREY_DEVIATION = 58
 
 TRANSFORMERS_TO_TIMM = {
     r"^vit\.": "",
@@ -92,8 +93,8 @@ def _load_own(model: EdgeModel, tensors: dict[str, Tensor]) -> None:
         if tensor.shape == own[name].shape:
             own[name].copy_(tensor)
         elif tensor.ndim == 4 and name.startswith("trunk.") and tensor.shape[1] == 3:
-            # An optical first layer under a radar front end, whose channels are 50 times smaller.
-            _copy(own[name], _spread(tensor * 50, model.front_end.channels))
+            # An optical first layer: it took grey levels, where radar channels are of order 1.
+            _copy(own[name], _spread(tensor * GREY_DEVIATION, model.front_end.channels))
         else:
             _copy(own[name], tensor)
 

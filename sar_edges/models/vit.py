@@ -1,5 +1,7 @@
 """The vision transformer that EDTER encodes with. Parameters are named as in timm."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -59,6 +61,6 @@ class Vit(nn.Module):
 
 def grid_positions(table: Tensor, rows: int, columns: int) -> Tensor:
     """A square table of positions, less the class token's, stretched to another grid."""
-    side = round((table.shape[1] - 1) ** 0.5)
+    side = math.isqrt(int(table.shape[1]) - 1)
     square = table[:, 1:].transpose(1, 2).unflatten(2, (side, side))
     return F.interpolate(square, (rows, columns), mode="bilinear").flatten(2).transpose(1, 2)

@@ -22,6 +22,7 @@ from sar_edges.simulation.imaging import Sensor, observe
 from sar_edges.simulation.recipe import MAX_IMAGES, Procedural, SetRecipe
 from sar_edges.simulation.sets import SetWriter, encode_labels
 from sar_edges.simulation.speckle import speckle_intensity
+from sar_edges.speckle import WHITE
 
 Speckled = tuple[torch.Tensor, np.ndarray, int]  # amplitude, encoded labels and annotators
 
@@ -40,7 +41,7 @@ class _Photograph:
     def count(self) -> int:
         return self.augmentation.count
 
-    def draw(self, recipe: SetRecipe, generator: torch.Generator) -> Iterator[Speckled]:
+    def draw(self, recipe: SetRecipe, seed: int) -> Iterator[Speckled]:
         grey = to_grey(self.sample.read_image())
         annotations = self.sample.read_annotations(grey.shape)
         if self.augmentation == Augmentation():
@@ -48,11 +49,30 @@ class _Photograph:
         else:
             pairs = self.augmentation.apply(grey, encode_labels(annotations.mean(0)))
             variants = ((image, label[None]) for image, label in pairs)
-        spectra = recipe.sensor.spectra
+        draw_speckle = _speckle_source(recipe, seed)
         for image, labels in variants:
-            amplitude = speckle_intensity(image.shape, recipe.looks, spectra, generator).sqrt_()
-            np.multiply(amplitude.numpy(), image, out=amplitude.numpy())
-            yield amplitude, labels, len(annotations)
+            amplitude = draw_speckle(image.shape)
+            amplitude *= image
+            yield torch.from_numpy(amplitude), labels, len(annotations)
+
+
+def _speckle_source(recipe: SetRecipe, seed: int) -> Callable[[tuple[int, ...]], np.ndarray]:
+    """A function from a shape to the amplitude of fresh speckle."""
+    spectra = recipe.sensor.spectra
+    if (recipe.looks, spectra) != (1, WHITE):
+        generator = torch.Generator().manual_seed(seed)
+        return lambda shape: (
+            speckle_intensity(shape, recipe.looks, spectra, generator).sqrt_().numpy()
+        )
+    random = np.random.Generator(np.random.SFC64(seed))
+
+    def rayleigh(shape: tuple[int, ...]) -> np.ndarray:
+        """The papers' case, on which torch would spend half of the whole run."""
+        noise = random.random(shape, np.float32)
+        np.log(np.subtract(1, noise, out=noise), out=noise)
+        return np.sqrt(np.abs(noise, out=noise), out=noise)
+
+    return rayleigh
 
 
 @dataclass(frozen=True)
@@ -62,7 +82,8 @@ class _Scene:
     options: Procedural
     count = 1
 
-    def draw(self, recipe: SetRecipe, generator: torch.Generator) -> Iterator[Speckled]:
+    def draw(self, recipe: SetRecipe, seed: int) -> Iterator[Speckled]:
+        generator = torch.Generator().manual_seed(seed)
         canvas = Canvas(1, self.options.size, generator, (self.options.squeeze,) * 2)
         ground = draw_ground(canvas, self.options.style)
         sensor = Sensor(recipe.looks, recipe.sensor.spectra)
@@ -89,7 +110,7 @@ def make_set(
     def store(number: int) -> int:
         original = originals[number]
         seed = Random(f"{recipe.seed}/{number}/{original.name}").getrandbits(63)
-        drawn = original.draw(recipe, torch.Generator().manual_seed(seed))
+        drawn = original.draw(recipe, seed)
         for index, (amplitude, labels, annotators) in enumerate(drawn, firsts[number]):
             stored = amplitude.to(getattr(torch, recipe.dtype)).numpy()
             writer.add(index, (original.name, original.split, annotators), stored, labels)

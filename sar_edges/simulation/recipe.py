@@ -106,8 +106,12 @@ def open_recipe(
         raise UsageError(f"--set changes a .toml recipe, which {source} is not")
     else:
         values = {"sources": {"main": {"path": str(source)}}}
-    for table, changes in [(values, settings)] + [
-        (each, source_settings) for each in values["sources"].values()
-    ]:
-        table.update({key: value for key, value in changes.items() if value is not None})
-    return check_recipe(values, SetRecipe, str(source))
+    changes = _given(source_settings)
+    if changes and not values["sources"]:
+        raise UsageError(f"{source} has no photographs for {', '.join(changes)} to apply to")
+    sources = {name: table | changes for name, table in values["sources"].items()}
+    return check_recipe(values | _given(settings) | {"sources": sources}, SetRecipe, str(source))
+
+
+def _given(settings: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if value is not None}

@@ -9,6 +9,7 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ import numpy as np
 
 import sar_edges
 from sar_edges.datasets import LabelRule
-from sar_edges.datasets.splits import _divide
+from sar_edges.datasets.splits import choose_split
 from sar_edges.errors import InputError, UsageError
 
 FORMAT = "sar-edges-set"
@@ -81,11 +82,7 @@ def read_set(path: str | Path, split: str = "all") -> list[StoredImage]:
         columns = file["names"].asstr()[()], file["splits"].asstr()[()], file["annotators"][()]
         rows = enumerate(zip(*(column.tolist() for column in columns), strict=True))
         images = [StoredImage(path.resolve(), index, *row) for index, row in rows]
-    splits: Any = _divide(images)  # type: ignore[arg-type]
-    chosen = list(dict.fromkeys(each for name in split.split("+") for each in splits[name]))
-    if not chosen:
-        raise InputError(f"{path} has no {split} split")
-    return chosen
+    return choose_split(images, split, path)
 
 
 def read_recipe(path: str | Path) -> dict[str, Any]:
@@ -108,9 +105,11 @@ class SetWriter:
         self, index: int, row: tuple[str, str, int], amplitude: np.ndarray, labels: np.ndarray
     ) -> None:
         """Store image `index`, with its (name, split, annotators) and its encoded labels."""
-        self._amplitudes[str(index)] = amplitude
-        compression = "gzip" if len(labels) > 1 else None
-        self._labels.create_dataset(str(index), data=labels, compression=compression)
+        _store(self._amplitudes, index, amplitude)
+        if len(labels) > 1:
+            self._labels.create_dataset(str(index), data=labels, compression="gzip")
+        else:
+            _store(self._labels, index, labels)
         self._rows[index] = row
 
     def finish(self) -> None:
@@ -119,6 +118,17 @@ class SetWriter:
         self._file.create_dataset("names", data=names, dtype=h5py.string_dtype())
         self._file.create_dataset("splits", data=splits, dtype=h5py.string_dtype())
         self._file["annotators"] = annotators
+
+
+def _store(group: h5py.Group, index: int, array: np.ndarray) -> None:
+    """`group[str(index)] = array`, in a fraction of the time under h5py's one lock."""
+    array = np.ascontiguousarray(array)
+    kind, space = _hdf5_type(array.dtype), h5py.h5s.create_simple(array.shape)
+    dataset = h5py.h5d.create(group.id, b"%d" % index, kind, space)
+    dataset.write(h5py.h5s.ALL, h5py.h5s.ALL, array, kind)
+
+
+_hdf5_type = cache(h5py.h5t.py_create)
 
 
 @contextmanager
