@@ -1,7 +1,6 @@
 """Arrays in memory, and the files that hold nothing else: .npy and .mat. No GDAL is imported."""
 
 from collections.abc import Callable
-from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -34,7 +33,7 @@ def array_bands(name: str, load: Callable[[], Any]) -> list[Band]:
             f"{name} has shape {shape}; an image is (rows, columns), "
             "(bands, rows, columns) or (rows, columns, bands), and is not empty"
         )
-    last = len(sizes) == 3 and _bands_last(sizes)
+    last = bands_last(sizes)
     count, plane = (sizes[2], sizes[:2]) if last else (int(np.prod(sizes[:-2])), sizes[-2:])
     check_size(name, plane)
     if count > MAX_BANDS:
@@ -55,19 +54,20 @@ def array_bands(name: str, load: Callable[[], Any]) -> list[Band]:
     return [band(index) for index in range(count)]
 
 
-def _bands_last(sizes: tuple[int, ...]) -> bool:
-    return sizes[2] < sizes[0] and sizes[2] <= max(sizes[1], 4)
+def bands_last(sizes: tuple[int, ...]) -> bool:
+    """Whether a shape is (rows, columns, bands)."""
+    return len(sizes) == 3 and sizes[2] < sizes[0] and sizes[2] <= max(sizes[1], 4)
 
 
 def open_array(name: str, kind: str, load: Callable[[], Any], options: ReadOptions) -> Scene:
     """The scene of an array that says nothing about itself."""
     bands = array_bands(name, load)
-    pictorial = bands[0].dtype == np.uint8 or (len(bands) > 1 and _bands_last(load().shape[-3:]))
+    pictorial = bands[0].dtype == np.uint8 or bands_last(load().shape[-3:])
     colour = len(bands) in (3, 4) and pictorial and not bands[0].is_complex
     return scene_of_bands(name, kind, bands, options, colour)
 
 
-def open_npy(path: str, options: ReadOptions, resources: ExitStack) -> Scene:
+def open_npy(path: str, options: ReadOptions) -> Scene:
     """A .npy file, mapped afresh for each read so that memory does not grow with its size."""
 
     def load() -> np.ndarray:

@@ -7,10 +7,9 @@ from functools import cached_property
 import numpy as np
 
 from sar_edges.scenes import kernels
-from sar_edges.scenes.scene import Channel, Pixels, whole
+from sar_edges.scenes.scene import Channel, Pixels, widened
 from sar_edges.window import Window
 
-CINT16 = np.dtype([("r", "i2"), ("i", "i2")])
 _PATCH = 64
 
 
@@ -37,10 +36,6 @@ class Band:
         """Physical values, and where the file says that they are valid."""
         values = self.read(window)
         valid = np.ones(values.shape, bool) if self.mask is None else self.mask(window)
-        if values.dtype == CINT16:
-            if self.nodata is not None:
-                valid &= (values["r"] != self.nodata) | (values["i"] != 0)
-            return values, valid
         if values.dtype.names:
             values = _complex(*(values[part] for part in values.dtype.names))
         with np.errstate(over="ignore", invalid="ignore"):
@@ -96,12 +91,9 @@ def paired(real: Band, imaginary: Band) -> Band:
 
 def amplitude_channel(band: Band, scale: str) -> Channel:
     """Read a band as amplitude. Zero fill is told from dark samples alike in every window."""
-    grid, halo = whole(band.shape), kernels.FILL_RUN
 
     def read(window: Window) -> Pixels:
-        col, row, width, height = window
-        wider = Window(col - halo, row - halo, width + 2 * halo, height + 2 * halo)
-        padded = wider.intersection(grid) or window
+        padded = widened(window, kernels.FILL_RUN, kernels.FILL_RUN, band.shape)
         values, valid = band.values(padded)
         amplitude = _amplitude(values, scale)
         zero = amplitude == 0
@@ -120,8 +112,6 @@ def amplitude_channel(band: Band, scale: str) -> Channel:
 
 
 def _amplitude(values: np.ndarray, scale: str) -> np.ndarray:
-    if values.dtype == CINT16:
-        return kernels.integer_modulus(np.ascontiguousarray(values).view(np.int32))
     amplitude = np.empty(values.shape, np.float32)
     exact = np.result_type(values, np.float32)
     with np.errstate(all="ignore"):

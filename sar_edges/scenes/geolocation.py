@@ -13,9 +13,11 @@ from affine import Affine
 from numpy.typing import ArrayLike
 
 from sar_edges.scenes.earth import LONLAT, reproject, to_cartesian, to_geodetic, unwrap, wrap
+from sar_edges.scenes.kernels import bilinear
 from sar_edges.window import Window
 
 Locator = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, ...]]  # rows, cols -> x, y[, z]
+_TABLE = 160  # points on each axis: about a kilometre apart, where the Earth is flat to 10 cm
 _LATTICE = 21  # points on each axis, where control points are made from a locator
 
 
@@ -38,6 +40,7 @@ class Geolocation:
     method: str
     affine: Affine | None = None
     points: tuple[ControlPoint, ...] = ()
+    follows_terrain: bool = False  # then a line that is straight in pixels is not on the ground
 
     @classmethod
     def from_transform(cls, crs: str | None, transform: Affine) -> "Geolocation":
@@ -58,6 +61,26 @@ class Geolocation:
         """WGS 84 longitude in -180..180, and latitude. Needs a `crs`."""
         lon, lat = reproject(self.crs, LONLAT, *self.xy(rows, cols))
         return wrap(lon), lat
+
+    def pixels(
+        self, lon: np.ndarray, lat: np.ndarray, shape: tuple[int, int]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The rows and columns of places in or near a grid: the inverse of `lonlat`."""
+        target = to_cartesian(lon, lat, 0.0)
+        at = np.full((2, *np.shape(lon)), 0.5) * np.reshape(shape, (2,) + (1,) * np.ndim(lon))
+        # Newton's method, with slopes taken over a long step so that terrain does not upset them.
+        down, across = shape[0] / 16, shape[1] / 16
+        for _ in range(40):
+            here, below, beside = (
+                to_cartesian(*self.lonlat(at[0] + rows, at[1] + cols), 0.0)
+                for rows, cols in ((0, 0), (down, 0), (0, across))
+            )
+            slopes = np.stack([(below - here) / down, (beside - here) / across], axis=-1)
+            step = (np.linalg.pinv(slopes) @ (target - here)[..., None])[..., 0]
+            at += np.moveaxis(step, -1, 0)
+            if np.abs(step).max(initial=0) < 1e-3:
+                break
+        return at[0], at[1]
 
     def transform(self, window: Window) -> Affine | None:
         """The transform of a raster that covers the window, or None if it needs GCPs."""
@@ -81,7 +104,7 @@ class Geolocation:
             for axis in lattice(window, steps + 1)
         )
         lon, lat = self.lonlat(rows, cols)
-        return unwrap(lon, lon[0]), lat
+        return np.unwrap(lon, period=360), lat
 
     def ground_spacing(self, shape: tuple[int, int]) -> tuple[float, float] | None:
         """Metres per row and per column in the middle of a grid, or None if that is unknown."""
@@ -132,17 +155,8 @@ class Grid:
     values: np.ndarray  # (rows, cols, k)
 
     def __call__(self, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
-        (i, v), (j, u) = bracket(self.rows, rows), bracket(self.cols, cols)
-        v, u = v[:, None], u[:, None]
-        top = self.values[i, j] * (1 - u) + self.values[i, j + 1] * u
-        bottom = self.values[i + 1, j] * (1 - u) + self.values[i + 1, j + 1] * u
-        return top * (1 - v) + bottom * v
-
-
-def bracket(knots: np.ndarray, at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The interval of rising knots that holds each value, or the nearest, and how far along."""
-    index = np.clip(np.searchsorted(knots, at) - 1, 0, len(knots) - 2)
-    return index, (at - knots[index]) / (knots[index + 1] - knots[index])
+        arrays = self.rows, self.cols, self.values, rows, cols
+        return bilinear(*(np.require(array, float, "CW") for array in arrays))
 
 
 def geodetic_locator(cartesian: Callable[..., np.ndarray], longitude: float) -> Locator:
@@ -158,8 +172,23 @@ def geodetic_locator(cartesian: Callable[..., np.ndarray], longitude: float) -> 
     return locate
 
 
-def from_control_points(crs: str | None, points: Sequence[ControlPoint]) -> Geolocation | None:
-    """Interpolate GCPs that lie on a grid, and fit a polynomial to scattered ones."""
+def tabulated(locate: Locator, rows: np.ndarray, cols: np.ndarray) -> Locator:
+    """A much faster copy of a locator that is smooth between the given rows and columns."""
+
+    def refined(knots: np.ndarray) -> np.ndarray:
+        knots = np.unique(knots)
+        steps = max(1, _TABLE // len(knots))
+        last = len(knots) - 1
+        return np.interp(np.arange(last * steps + 1) / steps, np.arange(last + 1), knots)
+
+    rows, cols = refined(rows), refined(cols)
+    table = np.column_stack(locate(np.repeat(rows, len(cols)), np.tile(cols, len(rows))))
+    grid = Grid(rows, cols, table.reshape(len(rows), len(cols), -1))
+    return lambda rows, cols: tuple(grid(rows, cols).T)
+
+
+def from_control_points(crs: str | None, points: ArrayLike) -> Geolocation | None:
+    """From GCPs as (row, col, x, y, z): interpolated if on a grid, else by a polynomial."""
     table = np.array(points, float).reshape(-1, 5)
     table = table[np.isfinite(table).all(axis=1)]
     if len(table) < 3 or np.linalg.matrix_rank(table[:, :2] - table[0, :2]) < 2:
@@ -176,11 +205,30 @@ def from_control_points(crs: str | None, points: Sequence[ControlPoint]) -> Geol
     return Geolocation(crs, locate, "ground control points", points=kept)
 
 
+def from_grid(crs: str | None, grid: Grid) -> Geolocation | None:
+    """From x, y and height at the crossings of some rows and columns."""
+    rows, cols = np.meshgrid(grid.rows, grid.cols, indexing="ij")
+    return from_control_points(crs, np.dstack([rows, cols, grid.values]))
+
+
+def from_centres(crs: str | None, x: np.ndarray, y: np.ndarray) -> Geolocation | None:
+    """From the coordinates of each column's and each row's centre, if they are evenly spaced."""
+    if min(len(x), len(y)) < 2:
+        return None
+    dx, dy = (float(axis[-1] - axis[0]) / (len(axis) - 1) for axis in (x, y))
+    for axis, step in ((x, dx), (y, dy)):
+        if not np.abs(axis - axis[0] - step * np.arange(len(axis))).max() < 0.25 * abs(step):
+            return None
+    corner = Affine(dx, 0, float(x[0]) - dx / 2, 0, dy, float(y[0]) - dy / 2)
+    return Geolocation.from_transform(crs, corner)
+
+
 def _grid_locator(crs: str | None, grid: Grid) -> Locator:
     if crs != LONLAT:
         return lambda rows, cols: tuple(grid(rows, cols).T)
     lon, lat, height = np.moveaxis(grid.values, -1, 0)
-    return geodetic_locator(replace(grid, values=to_cartesian(lon, lat, height)), lon[0, 0])
+    curved = geodetic_locator(replace(grid, values=to_cartesian(lon, lat, height)), lon[0, 0])
+    return tabulated(curved, grid.rows, grid.cols)
 
 
 def _polynomial_locator(table: np.ndarray) -> Locator:

@@ -1,22 +1,10 @@
-"""The loops over pixels that NumPy cannot do in one pass."""
+"""The loops that NumPy cannot do in one pass."""
 
 import numpy as np
 from numba import njit
 
 FILL_RUN = 16  # this many zeros in a row or a column are fill, not dark samples
 _BORDER_RUN = 4  # or this many, where they touch the border of the image
-
-
-@njit(cache=True, nogil=True, fastmath=True)
-def integer_modulus(pairs: np.ndarray) -> np.ndarray:
-    """The modulus of CInt16 samples, each packed in an int32."""
-    modulus = np.empty(pairs.shape, np.float32)
-    for row in range(pairs.shape[0]):
-        line, out = pairs[row], modulus[row]
-        for col in range(line.size):
-            real, imaginary = np.float32(np.int16(line[col])), np.float32(np.int16(line[col] >> 16))
-            out[col] = np.sqrt(real * real + imaginary * imaginary)
-    return modulus
 
 
 @njit(cache=True, nogil=True, inline="always")
@@ -77,3 +65,54 @@ def average_intensity(
                 mean[row, cell] = np.sqrt(total / samples)
                 enough[row, cell] = True
     return mean, enough
+
+
+@njit(cache=True, nogil=True)
+def dark_lead(lines: np.ndarray, limit: float) -> np.ndarray:
+    """For each line, where a start darker than `limit` gives way to brighter samples.
+
+    That is 0 where the start is bright or merely zero, and -1 where the whole line is dark.
+    It is the least point of the running sum of (sample - limit), which noise hardly moves.
+    """
+    ends = np.full(lines.shape[0], -1, np.int64)
+    for index in range(lines.shape[0]):
+        rise, end, deficit, darkness = 0.0, 0, 0.0, 0.0
+        for position in range(lines.shape[1]):
+            excess = min(lines[index, position], 2 * limit) - limit
+            deficit -= excess if lines[index, position] > 0 else 0
+            rise += excess
+            if rise < 0:
+                rise, end, darkness = 0.0, position + 1, deficit
+            elif rise > 8 * limit:
+                ends[index] = end if darkness > 2 * limit else 0
+                break
+    return ends
+
+
+@njit(cache=True, nogil=True, inline="always")
+def _interval(knots: np.ndarray, at: float, hint: int) -> int:
+    if knots[hint] <= at < knots[hint + 1]:  # the vertices of a line come in runs
+        return hint
+    return min(max(int(np.searchsorted(knots, at, side="right")) - 1, 0), len(knots) - 2)
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def bilinear(
+    knot_rows: np.ndarray,
+    knot_cols: np.ndarray,
+    values: np.ndarray,
+    rows: np.ndarray,
+    cols: np.ndarray,
+) -> np.ndarray:
+    """Interpolate values (rows, cols, k) between rising knots, and extrapolate beyond them."""
+    found = np.empty((len(rows), values.shape[2]))
+    i = j = 0
+    for point in range(len(rows)):
+        i, j = _interval(knot_rows, rows[point], i), _interval(knot_cols, cols[point], j)
+        v = (rows[point] - knot_rows[i]) / (knot_rows[i + 1] - knot_rows[i])
+        u = (cols[point] - knot_cols[j]) / (knot_cols[j + 1] - knot_cols[j])
+        for k in range(values.shape[2]):
+            top = values[i, j, k] * (1 - u) + values[i, j + 1, k] * u
+            bottom = values[i + 1, j, k] * (1 - u) + values[i + 1, j + 1, k] * u
+            found[point, k] = top * (1 - v) + bottom * v
+    return found

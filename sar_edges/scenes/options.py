@@ -37,7 +37,7 @@ class ReadOptions:
     def __post_init__(self) -> None:
         canonical = {
             "scale": _choice("--scale", self.scale, SCALES),
-            "dem_datum": _choice("--dem-datum", self.dem_datum, ("ellipsoid",)),
+            "dem_datum": self.dem_datum and self.dem_datum.strip().lower(),
             "swath": _words(self.swath),
             "pol": tuple(_choice("--pol", word, POLARISATIONS) for word in _words(self.pol)),
             "burst": _bursts(self.burst),
@@ -63,7 +63,7 @@ class ReadOptions:
             raise UsageError("--bidx and --pol both choose the band; give one of them")
         if (self.geoid or self.dem_datum) and not self.dem:
             raise UsageError("--geoid and --dem-datum describe a DEM; give it with --dem")
-        if self.dem and bool(self.geoid) == bool(self.dem_datum):
+        if self.dem and self.dem_datum != (None if self.geoid else "ellipsoid"):
             raise UsageError(
                 f"the height datum of {self.dem} is never assumed: pass either --geoid FILE "
                 "(heights above sea level, as in SRTM and Copernicus DEM) or --dem-datum ellipsoid"

@@ -6,7 +6,7 @@ from pathlib import Path
 
 _SCENE_SUFFIXES = {
     ".tif", ".tiff", ".gtiff", ".vrt", ".img", ".jp2", ".ntf", ".nitf", ".png", ".jpg", ".jpeg",
-    ".pgm", ".bmp", ".npy", ".mat", ".h5", ".hdf5", ".he5", ".nc", ".dim",
+    ".pgm", ".bmp", ".npy", ".mat", ".h5", ".hdf5", ".he5", ".nc", ".dim", ".safe",
 }  # fmt: skip
 _REMOTE = re.compile(r"/vsi|[a-z][a-z0-9+]+://|[A-Z][A-Za-z0-9_]+:[\"/A-Za-z]")
 MEASUREMENT = re.compile(r"(?:^|/)measurement/[^/.][^/]*\.tiff?$", re.IGNORECASE)
@@ -62,3 +62,12 @@ def scene_stem(path: str | os.PathLike[str]) -> str:
     name = base_name(re.sub(r"(?i)[/\\]manifest\.safe(\?.*)?$", "", text))
     stem = name if os.path.isdir(text) else os.path.splitext(name)[0]
     return re.sub(r'[:"]+', "_", re.sub(r"(?i)\.safe$", "", stem))
+
+
+def looks_like_sentinel1(path: str) -> bool:
+    """Whether a path may be a product: a zip, a folder, a manifest or a measurement TIFF."""
+    if base_name(path).lower().endswith((".zip", ".zip}", ".safe")):
+        return True
+    if is_remote(path):
+        return bool(MEASUREMENT.search(path.split("?")[0]) or base_name(path).startswith("S1"))
+    return os.path.isdir(path) or bool(MEASUREMENT.search(Path(path).absolute().as_posix()))

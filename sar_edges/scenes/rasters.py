@@ -3,7 +3,6 @@
 import os
 import warnings
 from contextlib import ExitStack
-from datetime import UTC, datetime
 from functools import cache
 
 import numpy as np
@@ -16,16 +15,21 @@ from rasterio.io import DatasetReader
 
 from sar_edges.errors import InputError
 from sar_edges.scenes.bands import Band
+from sar_edges.scenes.borders import limits_for_crop, without_dark_border
 from sar_edges.scenes.channels import polarisation_of, scene_of_bands
-from sar_edges.scenes.geolocation import ControlPoint, Geolocation, from_control_points
+from sar_edges.scenes.dimap import label_from_tiff
+from sar_edges.scenes.earth import LONLAT
+from sar_edges.scenes.geolocation import ControlPoint, Geolocation, from_control_points, lattice
 from sar_edges.scenes.options import ReadOptions
-from sar_edges.scenes.paths import base_name
+from sar_edges.scenes.paths import base_name, is_remote
 from sar_edges.scenes.scale import producer_convention
-from sar_edges.scenes.scene import Scene, check_size
+from sar_edges.scenes.scene import Scene, check_size, parse_time, whole
 from sar_edges.window import Window
 
 CACHE_BYTES = 128 * 2**20
-MAX_BLOCK_PIXELS = 2**29
+MAX_BLOCK_PIXELS = 2**28
+_START_TAGS = ("ZERO_DOPPLER_START_TIME", "ACQUISITION_START_TIME", "start_datetime", "datetime")
+_END_TAGS = ("ZERO_DOPPLER_END_TIME", "ACQUISITION_STOP_TIME", "end_datetime")
 
 
 @cache
@@ -38,9 +42,14 @@ def _bound_cache() -> None:
 def open_dataset(path: str, resources: ExitStack) -> DatasetReader:
     """Open a raster until `resources` closes, or say why it is not one."""
     _bound_cache()
+    # Sidecars are still found, but a folder of thousands is not listed for each chip in it.
+    listing = os.environ.get("GDAL_DISABLE_READDIR_ON_OPEN", "TRUE")
     try:
-        with warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning):
-            dataset = rasterio.open(path)
+        with (
+            rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN=listing),
+            warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning),
+        ):
+            dataset = rasterio.open(path if is_remote(path) else os.path.abspath(path))
     except (RasterioError, UnicodeError) as error:
         raise InputError(f"{path} is not a raster that GDAL can read: {error}") from error
     resources.callback(dataset.close)
@@ -109,29 +118,66 @@ def _crs_text(wkt: str) -> str:
 
 
 def raster_geolocation(dataset: DatasetReader) -> Geolocation | None:
-    """By the transform, else the GCPs."""
+    """By the transform, else the GCPs, else the RPCs at their mean height."""
     gcps, gcp_crs = dataset.gcps
     transform = dataset.transform
     if not (transform.is_identity or transform.is_degenerate) and (dataset.crs or not gcps):
         return Geolocation.from_transform(crs_text(dataset.crs), transform)
     points = [ControlPoint(p.row, p.col, p.x, p.y, p.z or 0.0) for p in gcps]
-    return from_control_points(crs_text(gcp_crs), points) if points else None
-
-
-def parse_time(text: str | None) -> datetime | None:
-    """An ISO 8601 time, in UTC unless it says otherwise; None if it is not one."""
-    try:
-        time = datetime.fromisoformat((text or "").strip())
-    except ValueError:
-        return None
-    return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
+    if points or not (rpcs := dataset.rpcs):
+        return from_control_points(crs_text(gcp_crs), points)
+    rows, cols = (axis.ravel() for axis in lattice(whole(dataset.shape), 11))
+    heights = np.full(rows.shape, rpcs.height_off)
+    lon, lat = rasterio.transform.xy(rpcs, rows, cols, heights, offset="ul")
+    return from_control_points(LONLAT, np.column_stack([rows, cols, lon, lat, heights]))
 
 
 def open_raster(path: str, options: ReadOptions, resources: ExitStack) -> Scene:
-    """The scene of a plain raster."""
+    """The scene of a plain raster, or of the images in a container such as netCDF."""
     dataset = open_dataset(path, resources)
+    if dataset.count:
+        bands = raster_bands(dataset)
+    else:
+        parts = [open_dataset(name, resources) for name in _images_in(path, dataset.subdatasets)]
+        dataset, bands = parts[0], [band for part in parts for band in raster_bands(part)]
+    if dataset.driver == "GTiff" and not is_remote(path):
+        label_from_tiff(path, bands)
     colour = dataset.colorinterp[:3] == (ColorInterp.red, ColorInterp.green, ColorInterp.blue)
-    scene = scene_of_bands(path, dataset.driver, raster_bands(dataset), options, colour)
+    if dataset.colorinterp[0] == ColorInterp.palette:
+        bands, colour = _through_palette(bands[0], dataset.colormap(1)), True
+    scene = scene_of_bands(path, dataset.driver, bands, options, colour)
+    tags = dataset.tags()
+    if limits := limits_for_crop(tags, dataset.dtypes[0]):
+        scene.readers = [without_dark_border(each, scene.shape, limits) for each in scene.readers]
     scene.geolocation = raster_geolocation(dataset)
     scene.files = tuple(dataset.files)
+    scene.start_time, scene.end_time = (
+        parse_time(next((tags[key] for key in keys if key in tags), None))
+        for keys in (_START_TAGS, _END_TAGS)
+    )
     return scene
+
+
+def _images_in(path: str, subdatasets: list[str]) -> list[str]:
+    """A container's only image, or its one image for each polarisation."""
+    pols = {name: polarisation_of(name.rpartition(":")[2]) for name in subdatasets}
+    named = [name for name in subdatasets if pols[name]]
+    if len(subdatasets) == 1 or (named and len(named) == len({pols[name] for name in named})):
+        return named or subdatasets
+    choices = f"; give one of these as the input: {', '.join(subdatasets[:20])}"
+    raise InputError(f"{path} holds {len(subdatasets)} images{choices if subdatasets else ''}")
+
+
+def _through_palette(indices: Band, palette: dict[int, tuple[int, ...]]) -> list[Band]:
+    table = np.array([palette[index][:3] for index in range(len(palette))], np.uint8)
+
+    def mask(window: Window) -> np.ndarray:
+        return indices.values(window)[1]
+
+    def band(colours: np.ndarray) -> Band:
+        def read(window: Window) -> np.ndarray:
+            return colours.take(indices.read(window), mode="clip")
+
+        return Band(read, indices.shape, table.dtype, mask=mask)
+
+    return [band(colours) for colours in table.T]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -107,6 +107,22 @@ class Scene:
 def whole(shape: tuple[int, ...]) -> Window:
     """The window that covers a grid."""
     return Window(0, 0, shape[1], shape[0])
+
+
+def widened(window: Window, rows: int, cols: int, shape: tuple[int, int]) -> Window:
+    """A window with context on each side, as far as the grid has any."""
+    col, row, width, height = window
+    wider = Window(col - cols, row - rows, width + 2 * cols, height + 2 * rows)
+    return wider.intersection(whole(shape)) or window
+
+
+def parse_time(text: str | None) -> datetime | None:
+    """An ISO 8601 time, in UTC unless it says otherwise; None if it is not one."""
+    try:
+        time = datetime.fromisoformat((text or "").strip())
+        return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
+    except (ValueError, OverflowError):
+        return None
 
 
 def check_size(name: str, shape: tuple[int, int]) -> None:

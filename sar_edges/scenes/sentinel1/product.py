@@ -1,0 +1,148 @@
+"""The files of a product, whether it is a folder or a zip, local or remote, whole or partial."""
+
+import os
+import re
+import zipfile
+import zlib
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from xml.etree.ElementTree import Element
+
+from sar_edges.errors import InputError
+from sar_edges.scenes.markup import parse_xml
+from sar_edges.scenes.paths import MEASUREMENT, base_name, is_remote
+from sar_edges.scenes.vsi import file_size, open_bytes, vsi_path
+
+_MANIFEST = "manifest.safe"
+# s1a-iw2-slc-vv-….tiff as delivered, and iw-vv.tiff as in the cloud archives.
+_MEMBER = re.compile(
+    r"(?P<root>(?:.*/)?)(?P<folder>measurement|annotation)/(?P<stem>(?:s1.-)?"
+    r"(?P<swath>[ie]w\d?|s\d|wv\d)-(?:slc-|grd-)?(?P<pol>[hv]{2})[^/]*)\.(?:tiff?|xml)",
+    re.IGNORECASE,
+)
+_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, OSError)
+
+
+@dataclass(frozen=True)
+class Image:
+    """A measurement TIFF, and its annotation if that is there."""
+
+    swath: str
+    pol: str
+    tiff: str
+    xml: str | None
+
+
+@dataclass
+class Product:
+    """Members are named by their path below `root`, a folder or a zip."""
+
+    root: str
+    archive: zipfile.ZipFile | None = None
+    images: list[Image] = field(default_factory=list)
+    manifest: str | None = None
+
+    def path(self, member: str) -> str:
+        """A member's name for GDAL and for messages."""
+        if self.archive:
+            return f"/vsizip/{{{self.root}}}/{member}"
+        folder, mark, query = (
+            self.root.partition("?") if is_remote(self.root) else (self.root, "", "")
+        )
+        return f"{folder.rstrip('/')}/{member}{mark}{query}"
+
+    def size(self, member: str) -> int | None:
+        if self.archive:
+            return self.archive.getinfo(member).file_size
+        return file_size(self.path(member))
+
+    def xml(self, member: str) -> Element:
+        path = self.path(member)
+        try:
+            with self.archive.open(member) if self.archive else open_bytes(path) as file:
+                return parse_xml(path, file)
+        except _ZIP_ERRORS as error:
+            raise InputError(f"{path} cannot be read ({error}); fetch it again") from error
+
+    def processor_version(self) -> float | None:
+        """The version of the IPF, such as 3.4."""
+        for software in self.xml(self.manifest).iterfind(".//{*}software") if self.manifest else ():
+            if re.fullmatch(r"\d+\.\d+", version := software.get("version", "")):
+                return float(version)
+        return None
+
+
+def find_product(path: str, resources: ExitStack) -> Product | None:
+    """The product that a path names or lies in; None if it is not Sentinel-1's."""
+    location = vsi_path(path) if is_remote(path) else Path(path).absolute().as_posix()
+    location = re.sub(r"(?i)^/vsizip/\{?(.*\.zip)\}?/?$", r"\1", location)
+    plain, mark, query = location.partition("?") if is_remote(location) else (location, "", "")
+    only = _MEMBER.fullmatch(plain) if MEASUREMENT.search(plain) else None
+    if only:
+        product = Product(only["root"] + mark + query)
+    elif base_name(location).lower().endswith(".zip") and not os.path.isdir(location):
+        product = Product(location, _open_zip(path, location, resources))
+    else:
+        product = Product(re.sub(rf"(?i)/{_MANIFEST}$", "", plain) + mark + query)
+    members = _list(product, only)
+    found = [match for match in map(_MEMBER.fullmatch, members) if match]
+    roots = sorted({match["root"] for match in found})
+    if len(roots) > 1:
+        raise InputError(f"{path} holds several products; give one of them: {', '.join(roots)}")
+    product.manifest = next((m for m in members if m.lower().endswith(_MANIFEST)), None)
+    product.images = _pair(found, only)
+    if only and not (product.manifest or product.images[0].xml or ".safe/" in plain.lower()):
+        return None  # a TIFF in some other folder called measurement
+    if not product.images and (found or product.manifest or plain.lower().endswith(".safe")):
+        raise InputError(f"{path} has no Sentinel-1 measurement TIFF, or cannot be reached")
+    if not product.images and product.archive:
+        raise InputError(
+            f"{path} is not a Sentinel-1 product; to read a raster in it, give "
+            f"/vsizip/{location}/MEMBER. It holds {', '.join(members[:8]) or 'nothing'}"
+        )
+    return product if product.images else None
+
+
+def _open_zip(path: str, location: str, resources: ExitStack) -> zipfile.ZipFile:
+    try:
+        file = resources.enter_context(open_bytes(location))
+        return resources.enter_context(zipfile.ZipFile(file))
+    except (FileNotFoundError, PermissionError) as error:
+        raise InputError(f"{path} does not exist or cannot be reached") from error
+    except (*_ZIP_ERRORS, ValueError) as error:
+        raise InputError(f"{path} is truncated or is not a zip; download it again") from error
+
+
+def _list(product: Product, only: re.Match[str] | None) -> list[str]:
+    """The members that are really there."""
+    if product.archive:
+        names = product.archive.namelist()
+        return [name for name in names if not re.search(r"(^|/)(\._|__MACOSX/)", name)]
+    if not is_remote(product.root):
+        root = Path(product.root)
+        patterns = (_MANIFEST, "measurement/*", "annotation/*")
+        return sorted(p.relative_to(root).as_posix() for each in patterns for p in root.glob(each))
+    # Servers seldom list folders, and a manifest names files that a partial product lacks.
+    listed = [_MANIFEST]
+    if only:
+        listed += [only.string[only.end("root") :], f"annotation/{only['stem']}.xml"]
+    elif product.size(_MANIFEST):
+        links = product.xml(_MANIFEST).iterfind(".//{*}fileLocation")
+        found = (_MEMBER.fullmatch(link.get("href", "").removeprefix("./")) for link in links)
+        listed += [match.string for match in found if match and not match["root"]][:256]
+    return [member for member in listed if product.size(member) is not None]
+
+
+def _pair(found: list[re.Match[str]], only: re.Match[str] | None) -> list[Image]:
+    xmls = [match for match in found if match.string.lower().endswith(".xml")]
+    by_stem = {match["stem"].lower().removesuffix("-cog"): match.string for match in xmls}
+    images = []
+    for match in found:
+        stem = match["stem"].lower()
+        if MEASUREMENT.search(match.string) and (not only or stem == only["stem"].lower()):
+            xml = by_stem.get(stem.removesuffix("-cog"))
+            images.append(Image(match["swath"].upper(), match["pol"].upper(), match.string, xml))
+    if only and not images:
+        raise InputError(f"{only.string} does not exist or cannot be reached")
+    return sorted(images, key=lambda image: (image.swath, image.pol))

@@ -1,0 +1,97 @@
+"""Bytes from GDAL's virtual file systems, so that XML and HDF5 are reached just as rasters are.
+
+rasterio has no call for this, so these are the C functions of the GDAL that it has loaded.
+"""
+
+import ctypes
+import io
+import os
+import re
+from ctypes import c_char_p, c_int, c_size_t, c_uint64, c_void_p
+from functools import cache
+from typing import IO, Any
+
+from sar_edges.scenes.paths import is_remote
+
+_CLOUDS = ("s3", "gs", "az", "oss")
+_SIGNATURES: dict[str, tuple[Any, ...]] = {
+    "VSIFOpenL": (c_void_p, c_char_p, c_char_p),
+    "VSIFReadL": (c_size_t, c_void_p, c_size_t, c_size_t, c_void_p),
+    "VSIFSeekL": (c_int, c_void_p, c_uint64, c_int),
+    "VSIFTellL": (c_uint64, c_void_p),
+    "VSIFCloseL": (c_int, c_void_p),
+}
+
+
+@cache
+def _gdal() -> ctypes.CDLL:
+    import rasterio._base
+
+    library = ctypes.CDLL(rasterio._base.__file__)
+    for name, (result, *arguments) in _SIGNATURES.items():
+        function = getattr(library, name)
+        function.restype, function.argtypes = result, arguments
+    return library
+
+
+def vsi_path(path: str) -> str:
+    """GDAL's name for a URL such as https://…, s3://… or zip://archive!member."""
+    found = re.match(r"([a-z0-9+]+)://(.*)", path) if is_remote(path) else None
+    if not found:
+        return path
+    scheme, rest = found.groups()
+    if scheme in ("zip", "tar") or "+" in scheme:
+        container, _, inner = scheme.partition("+")
+        archive, _, member = rest.partition("!")
+        archive = vsi_path(f"{inner}://{archive}") if inner else archive
+        return f"/vsi{container}/{{{archive}}}/{member.lstrip('/')}"
+    if scheme == "file":
+        return rest
+    return f"/vsi{scheme}/{rest}" if scheme in _CLOUDS else f"/vsicurl/{path}"
+
+
+class _VsiFile(io.RawIOBase):
+    def __init__(self, path: str) -> None:
+        import rasterio
+
+        with rasterio.Env():  # logs GDAL's complaints, which it would otherwise print
+            self.handle = _gdal().VSIFOpenL(os.fsencode(vsi_path(path)), b"rb")
+        if not self.handle:
+            raise FileNotFoundError(f"{path} does not exist or cannot be reached")
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        size = memoryview(buffer).nbytes
+        return _gdal().VSIFReadL((ctypes.c_char * size).from_buffer(buffer), 1, size, self.handle)
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        _gdal().VSIFSeekL(self.handle, 0, whence)  # GDAL's offsets cannot be negative
+        position = _gdal().VSIFTellL(self.handle) + offset
+        if position < 0 or _gdal().VSIFSeekL(self.handle, position, os.SEEK_SET):
+            raise OSError(f"cannot seek to byte {position}")
+        return position
+
+    def close(self) -> None:
+        if self.handle:
+            _gdal().VSIFCloseL(self.handle)
+            self.handle = None
+        super().close()
+
+
+def open_bytes(path: str) -> IO[bytes]:
+    """Open a local file, a URL or a /vsi path."""
+    return io.BufferedReader(_VsiFile(path)) if is_remote(path) else open(path, "rb")
+
+
+def file_size(path: str) -> int | None:
+    """The size in bytes of a local file, a URL or a /vsi path; None if it is not there."""
+    try:
+        with open_bytes(path) as file:
+            return file.seek(0, os.SEEK_END)
+    except OSError:
+        return None
