@@ -1,6 +1,7 @@
 """The speed and agreement of the BSDS scorer, beside pyEdgeEval.
 
-    python -m venv peer && peer/bin/pip install pyEdgeEval==0.2.8 opencv-python-headless
+    python -m venv peer
+    peer/bin/pip install pyEdgeEval==0.2.8 opencv-python-headless scipy scikit-image
     python bench/scoring.py MAPS BSDS500/groundTruth/test --peer peer/bin/python
 
 MAPS holds thin maps, such as gPb's. pyEdgeEval takes about a minute an image, so it gets only the

@@ -91,9 +91,12 @@ def test_a_pixel_is_correct_when_any_annotator_takes_it():
     assert counts[70].tolist() == [0, 30, 0, 0]
 
 
-def test_a_hopeless_tolerance_is_refused():
+def test_a_hopeless_tolerance_is_refused(monkeypatch):
     with pytest.raises(UsageError, match="lower the tolerance"):
         count_matches(np.ones((300, 300)), np.ones((1, 300, 300), bool), 100)
+    monkeypatch.setattr("sar_edges.evaluation.matching.MAX_LINKS", 500)
+    with pytest.raises(UsageError, match="lower the tolerance"):
+        count_matches(np.ones((20, 20)), np.eye(20, dtype=bool)[None], 5)
 
 
 def test_scores_of_a_worked_example():

@@ -12,14 +12,16 @@ from sar_edges.errors import UsageError
 
 Stacks = Annotated[
     Path | None,
-    typer.Option(metavar="FOLDER", help="Measure repeatability on name_1.npy, name_2.npy..."),
+    typer.Option(
+        metavar="FOLDER", exists=True, help="Measure repeatability on name_1.npy, name_2.npy..."
+    ),
 ]
 Split = Annotated[str, typer.Option(help="test, val, holdout (20 of val, for tuning), train, all.")]
 Seeds = Annotated[int, typer.Option(min=1, max=100, help="Draws of the speckle to average.")]
-Scale = Annotated[str | None, typer.Option(help="Of SAR rasters: amplitude, intensity or db.")]
 
 
-def _option(text: str, *names: str, **more: Any) -> Any:
+def option(text: str, *names: str, **more: Any) -> Any:
+    """An option, with its help first."""
     return typer.Option(*names, help=text, **more)
 
 
@@ -29,41 +31,41 @@ def evaluate(
     ] = None,
     truth: Annotated[
         Path | None,
-        _option("Labels, or a data set: folder, list, pack or stored set.", "--truth", "--data"),
+        option("Labels, or a data set: folder, list, pack or stored set.", "--truth", "--data"),
     ] = None,
     model: Annotated[
-        list[str] | None, _option("A model to score; may be repeated.", metavar="NAME|FILE")
+        list[str] | None, option("A model to score; may be repeated.", metavar="NAME|FILE")
     ] = None,
     split: Split = "test",
-    nms: Annotated[bool, _option("Suppress non-maxima; thin maps need none.")] = True,
+    nms: Annotated[bool, option("Suppress non-maxima; thin maps need none.")] = True,
     nms_radius: Annotated[
-        int | None, _option("By default 1 for maps, and a model's own.", min=1)
+        int | None, option("By default 1 for maps, and a model's own.", min=1)
     ] = None,
-    tolerance: Annotated[float, _option("Share of the diagonal; 0.011 for NYUDv2.")] = 0.0075,
-    tolerance_pixels: Annotated[float | None, _option("In place of --tolerance.")] = None,
-    thresholds: Annotated[int, _option("How many, evenly spaced.")] = 99,
-    truth_level: Annotated[float, _option("Share of a grey truth's peak that is an edge.")] = 0.1,
-    average: Annotated[bool, _option("Also score the mean of the MAPS.", "--average")] = False,
-    invert: Annotated[bool, _option("The MAPS show dark edges on white.", "--invert")] = False,
-    sides: Annotated[bool, _option("Also score each side output.", "--sides")] = False,
-    multi_scale: Annotated[bool, _option("Average scales 0.5, 1, 1.5.", "--multi-scale")] = False,
+    tolerance: Annotated[float, option("Share of the diagonal; 0.011 for NYUDv2.")] = 0.0075,
+    tolerance_pixels: Annotated[float | None, option("In place of --tolerance.")] = None,
+    thresholds: Annotated[int, option("How many, evenly spaced.")] = 99,
+    truth_level: Annotated[float, option("Share of a grey truth's peak that is an edge.")] = 0.1,
+    average: Annotated[bool, option("Also score the mean of the MAPS.", "--average")] = False,
+    invert: Annotated[bool, option("The MAPS show dark edges on white.", "--invert")] = False,
+    sides: Annotated[bool, option("Also score each side output.", "--sides")] = False,
+    multi_scale: Annotated[bool, option("Average scales 0.5, 1, 1.5.", "--multi-scale")] = False,
     hha_model: Annotated[
-        str | None, _option("Average with this model on the HHA images.", metavar="FILE")
+        str | None, option("Average with this model on the HHA images.", metavar="FILE")
     ] = None,
-    alpha: Annotated[float | None, _option("The scale of --model gr.")] = None,
+    alpha: Annotated[float | None, option("The scale of --model gr.")] = None,
     speckle: Annotated[
-        bool | None, _option("Add speckle. By default photographs get it, and rasters do not.")
+        bool | None, option("Add speckle. By default photographs get it, and rasters do not.")
     ] = None,
-    looks: Annotated[float | None, _option("Of the speckle; by default 1.")] = None,
-    sensor: Annotated[str | None, _option("Its spectrum: white (default), iw1, iw-grd...")] = None,
+    looks: Annotated[float | None, option("Of the speckle; by default 1.")] = None,
+    sensor: Annotated[str | None, option("Its spectrum: white (default), iw1, iw-grd...")] = None,
     seeds: Seeds = 1,
-    seed: Annotated[int, _option("The first draw, and that of --contrast.", min=0, max=2**31)] = 0,
-    scale: Scale = None,
+    seed: Annotated[int, option("The first draw, and that of --contrast.", min=0, max=2**31)] = 0,
+    scale: Annotated[str | None, option("Of SAR rasters: amplitude, intensity or db.")] = None,
     stacks: Stacks = None,
-    contrast: Annotated[bool, _option("Measure F by contrast, beside GR.", "--contrast")] = False,
-    plot: Annotated[Path | None, _option("Draw the curves: .png, .svg or .pdf.")] = None,
+    contrast: Annotated[bool, option("Measure F by contrast, beside GR.", "--contrast")] = False,
+    plot: Annotated[Path | None, option("Draw the curves: .png, .svg or .pdf.")] = None,
     device: Device = "auto",
-    jobs: Annotated[int | None, _option("Threads; by default one per core.", min=1)] = None,
+    jobs: Annotated[int | None, option("Threads; by default one per core.", min=1)] = None,
     as_json: Json = False,
     overwrite: Overwrite = False,
     quiet: Quiet = False,

@@ -144,5 +144,7 @@ def read_scene(
                 f"{source} has {pixels:,} pixels, and at most {most:,} are taken whole; "
                 "give a window of it"
             )
+        if scene.channels > 1:
+            raise UsageError(f"{source} is read as {scene.channels} channels; choose one")
         amplitude, valid = scene.read(scene.window)
     return amplitude[0], valid

@@ -1,6 +1,7 @@
 """Exact one-to-one matching of edge pixels with each annotator's, at every threshold."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 from numba import njit
@@ -10,7 +11,8 @@ from sar_edges.evaluation.assignment import FREE, Graph, empty_matching, update
 from sar_edges.evaluation.morphology import thin_in_place, toggle
 
 THRESHOLDS = np.arange(1, 100) / 100
-MAX_LINKS = 100_000_000  # pairs of pixels within reach of each other; 24 bytes each
+MAX_LINKS = 50_000_000  # pairs of pixels within reach of each other; 24 bytes each
+MAX_LOOKUPS = 2_000_000_000  # annotated pixels × the area within reach
 _PIXEL = 1 << 20  # lengths are integers, so that sums of them are exact
 _REWARD = 1 << 56  # for one more match; above any total length
 
@@ -58,14 +60,16 @@ def _link(
     lengths = np.hypot(rows, columns)
     near = lengths <= radius
     marked = np.flatnonzero(truths)
-    if len(marked) * int(near.sum()) > MAX_LINKS:
-        raise UsageError(
-            f"{len(marked):,} annotated pixels are too many to match within {radius:.1f} pixels; "
-            "lower the tolerance, or cut the image into tiles"
-        )
     offsets = np.column_stack([rows[near], columns[near]])
     weights = _REWARD - np.rint(lengths[near] * _PIXEL).astype(np.int64)
-    return _build_graph(np.ascontiguousarray(candidates), len(truths), marked, offsets, weights)
+    if len(marked) * len(offsets) <= MAX_LOOKUPS:
+        with suppress(OverflowError):
+            candidates = np.ascontiguousarray(candidates)
+            return _build_graph(candidates, len(truths), marked, offsets, weights, MAX_LINKS)
+    raise UsageError(
+        f"{len(marked):,} annotated pixels are too many to match within {radius:.1f} pixels; "
+        "lower the tolerance, or cut the image into tiles"
+    )
 
 
 @njit(cache=True, nogil=True)
@@ -75,9 +79,10 @@ def _build_graph(
     marked: np.ndarray,
     offsets: np.ndarray,
     offset_weights: np.ndarray,
+    max_links: int,
 ) -> tuple[Graph, np.ndarray, np.ndarray]:
     height, width = candidates.shape
-    most = len(marked) * len(offsets)  # only the pages that get used take memory
+    most = min(len(marked) * len(offsets), max_links)  # only the pages that get used take memory
     ends, weights = np.empty(2 * most, np.int32), np.empty(2 * most, np.int64)
     vertex_of = np.full((annotators, candidates.size), -1, np.int32)
     pixel_of = np.empty(len(marked) + min(most, vertex_of.size), np.int64)
@@ -89,6 +94,8 @@ def _build_graph(
         for offset in range(len(offsets)):
             y, x = row + offsets[offset, 0], column + offsets[offset, 1]
             if 0 <= y < height and 0 <= x < width and candidates[y, x]:
+                if links == most:
+                    raise OverflowError
                 pixel = y * width + x
                 if vertex_of[annotator, pixel] < 0:
                     vertex_of[annotator, pixel], pixel_of[vertices] = vertices, pixel

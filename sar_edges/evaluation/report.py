@@ -39,7 +39,7 @@ class Report:
         samples = list_truth(truth, split)
         opened = {str(folder): MapFolder(folder, samples, invert) for folder in folders}
         cases = map_cases(opened, samples, average)
-        scores = score_cases(cases, self.protocol, self.jobs, self._counter(len(samples)))
+        scores = score_cases(cases, self.protocol, self.jobs, counter(self.progress, len(samples)))
         settings = {"input": "maps", "nms_radius": self.protocol.nms_radius}
         for name, each in scores.items():
             self.methods[name] = asdict(each) | {"settings": settings}
@@ -57,7 +57,7 @@ class Report:
         from sar_edges.evaluation.measures import measure_scores
 
         images = images.suited_to(detector.is_optical)
-        advance = self._counter(len(images.samples) * len(images.draws))
+        advance = counter(self.progress, len(images.samples) * len(images.draws))
         self.methods |= measure_scores(
             detector,
             images,
@@ -79,7 +79,7 @@ class Report:
 
         dates = stacks and read_stacks(stacks)
         test = None if contrast_seed is None else ContrastTest.make(seed=contrast_seed)
-        advance = self._counter(len(detectors))
+        advance = counter(self.progress, len(detectors))
         for detector in detectors:
             found = self.methods.setdefault(detector.name, {})
             found.setdefault("settings", {"nms_radius": detector.radius})
@@ -116,6 +116,8 @@ class Report:
         del shared["tolerance_pixels" if shared["tolerance_pixels"] is None else "tolerance"]
         self.settings |= {"truth": str(truth), "split": split, "images": images, **shared}
 
-    def _counter(self, total: int) -> Callable[[], None]:
-        done = iter(range(1, total + 1))
-        return lambda: self.progress(next(done), total)
+
+def counter(progress: Callable[[float, float], None], total: int) -> Callable[[], None]:
+    """A function that tells `progress` of one more step each time that it is called."""
+    done = iter(range(1, total + 1))
+    return lambda: progress(next(done), total)

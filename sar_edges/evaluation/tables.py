@@ -34,6 +34,21 @@ def scores_table(results: Results) -> str:
     return table(["Method", "ODS", "OIS", "AP", "ODS threshold", "Settings"], rows)
 
 
+def published_table(title: str, results: Results) -> str:
+    """A comparison's scores beside the published ones, with each model's size and training."""
+    rows = []
+    for name, each in results.items():
+        published = " / ".join(f"{score:.3f}" for score in each["published"].values())
+        size = "{parameters:,} at width {width:g}".format(**each["model"])
+        training = "{steps:,} steps in {minutes:.1f} min; {device}, threads {threads}, jobs {jobs}"
+        rows.append([
+            name, each["ods"], each["ois"], each["ap"], published or "–",
+            size if each["model"]["parameters"] else "–",
+            training.format(**each["training"]) if each["training"] else "–",
+        ])  # fmt: skip
+    return table([title, "ODS", "OIS", "AP", "Published", "Parameters", "Training"], rows)
+
+
 def repeatability_table(results: Results) -> str:
     """A row for each method, a column for each stack."""
     found = {name: each for name, each in results.items() if "repeatability" in each}
