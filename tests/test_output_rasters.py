@@ -55,6 +55,7 @@ def test_profile_colours_and_tags(tmp_path, edges):
     tags = {"model": "<gr> & co", "input": "caf\udce9 é", "tile": 64}
     with rasterio.open(write(tmp_path / "e.tif", edges, tags=tags)) as raster:
         assert (raster.dtypes, raster.nodata, raster.crs) == (("uint8",), 255, None)
+        assert raster.transform.is_identity and not raster.gcps[0]
         assert (raster.profile["compress"], raster.block_shapes) == ("deflate", [(512, 512)])
         assert raster.tags() == {"model": "<gr> & co", "input": "caf\\udce9 é", "tile": "64"}
         colours = raster.colormap(1)
@@ -223,6 +224,7 @@ def test_north_up_of_tiny_scenes(tmp_path, shape):
     [
         ("EPSG:3857", OutputError, "edge of the map"),
         ("+proj=ortho +lon_0=0", OutputError, "no position"),
+        ("+proj=ob_tran +o_proj=longlat +o_lat_p=30 +lon_0=150", OutputError, "cannot hold"),
         ("EPSG:999999", UsageError, "--crs takes"),
         ("EPSG:4978", UsageError, "--crs takes"),
         ("north", UsageError, "--crs takes"),

@@ -1,24 +1,24 @@
 """Streaming rows into a Cloud-Optimized GeoTIFF, making its overviews on the way."""
 
-import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 import rasterio
+from affine import Affine
 from isal import isal_zlib
-from rasterio.errors import NotGeoreferencedWarning
 from rasterio.io import DatasetWriter, MemoryFile
 
+from sar_edges.errors import OutputError
 from sar_edges.outputs import tiff
 from sar_edges.outputs.blocks import RowBlocks
 from sar_edges.outputs.creation import TiffFormat
 from sar_edges.outputs.writer import Job
 
 TILE, SMALL_TILE = 512, 256
+_PLACEHOLDER = Affine.scale(2, -2)  # rasterio warns of a raster without a transform
 
 
 @dataclass(frozen=True)
@@ -65,12 +65,13 @@ class Cog:
             tile = self._padded(block[:, col : col + self._tile[1]], self._tile)
             self._levels[index].append(self._compress(tile))
         if index + 1 < len(self._levels):
-            block = self._padded(block, [side + side % 2 for side in block.shape])
+            height, width = block.shape
+            block = self._padded(block, (height + height % 2, width + width % 2))
             rows = self._band.combine(block[::2], block[1::2])
             self._blocks[index + 1].add(self._band.combine(rows[:, ::2], rows[:, 1::2]))
 
-    def _padded(self, pixels: np.ndarray, shape: Any) -> np.ndarray:
-        if pixels.shape == tuple(shape):
+    def _padded(self, pixels: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+        if pixels.shape == shape:
             return np.ascontiguousarray(pixels)
         padded = np.full(shape, self._band.nodata, pixels.dtype)
         padded[: pixels.shape[0], : pixels.shape[1]] = pixels
@@ -85,23 +86,25 @@ class Cog:
             return tiff.only_tile(memory.read())
 
     def _make_template(self, georeferencing: dict[str, Any]) -> tiff.Tags:
-        options = {"nodata": self._band.nodata, "sparse_ok": True, **self._format.geokeys}
-        # Without side-car files, GDAL keeps even an unusual CRS inside the TIFF.
-        with rasterio.Env(GDAL_PAM_ENABLED=False), MemoryFile() as memory:
-            with self._open(memory, (1, 1), **options, **georeferencing) as dataset:
-                dataset.update_tags(**self._job.tags)
-                dataset.set_band_description(1, self._band.description)
-                if self._band.colours:
-                    dataset.write_colormap(1, self._band.colours)
-            return tiff.read_tags(memory.read())
+        # GeoTIFF's own keys lack some projections, most of which ESRI's extension has.
+        for keys in (self._format.geokeys, {"GEOTIFF_KEYS_FLAVOR": "ESRI_PE"}):
+            options = {"nodata": self._band.nodata, "sparse_ok": True, **keys, **georeferencing}
+            with rasterio.Env(GDAL_PAM_ENABLED=False), MemoryFile() as memory:
+                with self._open(memory, (1, 1), **options) as dataset:
+                    dataset.update_tags(**self._job.tags)
+                    dataset.set_band_description(1, self._band.description)
+                    if self._band.colours:
+                        dataset.write_colormap(1, self._band.colours)
+                tags = tiff.read_tags(memory.read())
+            if not georeferencing:
+                return {tag: tags[tag] for tag in tags.keys() - tiff.TRANSFORM_TAGS}
+            if tiff.GEO_KEYS in tags or not georeferencing["crs"]:
+                return tags
+        raise OutputError(f"{self._job.path.name} cannot hold its CRS; choose another with --crs")
 
-    @contextmanager
-    def _open(
-        self, memory: MemoryFile, shape: tuple[int, ...], **options: Any
-    ) -> Iterator[DatasetWriter]:
-        layout = {"tiled": True, "blockysize": self._tile[0], "blockxsize": self._tile[1]}
-        options |= layout | self._codec | {"endianness": "little"}
-        with warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning):
-            dataset = memory.open("GTiff", shape[1], shape[0], 1, dtype=self._band.dtype, **options)
-        with dataset:
-            yield dataset
+    def _open(self, memory: MemoryFile, shape: tuple[int, ...], **options: Any) -> DatasetWriter:
+        options |= {"tiled": True, "blockysize": self._tile[0], "blockxsize": self._tile[1]}
+        options |= self._codec | {"endianness": "little", "dtype": self._band.dtype}
+        if "gcps" not in options:
+            options.setdefault("transform", _PLACEHOLDER)
+        return memory.open("GTiff", shape[1], shape[0], 1, **options)

@@ -14,6 +14,8 @@ import numpy as np
 
 Tags = dict[int, tuple[int, bytes]]  # a TIFF directory: each tag's type and value
 
+GEO_KEYS = 34735
+TRANSFORM_TAGS = {33550, 33922}
 _SUBFILE, _WIDTH, _HEIGHT = 254, 256, 257
 _TILE_OFFSETS, _TILE_SIZES = 324, 325
 # Type, compression, colours, tile size and nodata, which overviews repeat.

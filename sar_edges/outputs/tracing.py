@@ -35,9 +35,9 @@ class Tracer(RowBlocks):
         pixels = np.flatnonzero(block - np.uint8(1) < STRONGEST)
         nodes = _grow(self._waiting, block, pixels, self._row)
         self._row += len(block)
-        cut = self._row == self._height or len(self._waiting) > MAX_WAITING
-        points, starts, values = _take_chains(nodes, self._row - 1, cut)
-        self._waiting = _remaining(nodes, self._row - 1)
+        open_row = self._row - 1 if self._row < self._height else _NONE
+        points, starts, values = _take_chains(nodes, open_row, len(self._waiting) > MAX_WAITING)
+        self._waiting = _remaining(nodes, open_row)
         if len(values):
             self._emit(Polylines(points, starts, (values - 1) / (STRONGEST - 1)))
 
@@ -80,14 +80,14 @@ def _grow(waiting: np.ndarray, block: np.ndarray, pixels: np.ndarray, top: int) 
 
 @njit(cache=True, nogil=True)
 def _take_chains(
-    nodes: np.ndarray, newest_row: int, cut: bool
+    nodes: np.ndarray, open_row: int, cut: bool
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Remove the finished chains from the graph; give their points, starts and mean values."""
     unfinished = np.zeros(len(nodes), np.bool_)
     links = 0
     for node in range(len(nodes)):
         links += nodes[node, _DEGREE]
-        if nodes[node, _ROW] == newest_row:
+        if nodes[node, _ROW] == open_row:
             if cut:
                 nodes[node, _DEGREE] += 3  # now a junction, whatever is linked to it later
             else:
@@ -141,12 +141,12 @@ def _take(
 
 
 @njit(cache=True, nogil=True)
-def _remaining(nodes: np.ndarray, newest_row: int) -> np.ndarray:
+def _remaining(nodes: np.ndarray, open_row: int) -> np.ndarray:
     """The graph without the nodes that are done with."""
     renumbered = np.empty(len(nodes), np.int32)
     count = 0
     for node in range(len(nodes)):
-        if nodes[node, _ROW] == newest_row or _onward(nodes, node, _NONE) != _NONE:
+        if nodes[node, _ROW] == open_row or _onward(nodes, node, _NONE) != _NONE:
             renumbered[node] = count
             for column in range(_FIELDS):
                 nodes[count, column] = nodes[node, column]
