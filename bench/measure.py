@@ -23,6 +23,9 @@ class Usage(NamedTuple):
     cpu_seconds: float
     peak_gib: float
 
+    def __str__(self) -> str:
+        return f"{self.seconds:.1f} s, {self.peak_gib:.2f} GiB"
+
 
 class Row(NamedTuple):
     work: str

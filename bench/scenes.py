@@ -1,0 +1,122 @@
+"""Detection from file to file, with start-up included."""
+
+import shutil
+import sys
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from bench.inputs import Inputs
+from bench.measure import Row, Usage, run, sar_edges
+from sar_edges.detection.runners import count_cores
+
+TOUZI = "otbcli_EdgeExtraction"
+CHIP_SIDE = 256
+CHIPS_BY_API = """
+import pathlib, sys, sar_edges
+if __name__ == "__main__":
+    sar_edges.detect_batch([sys.argv[1]], sys.argv[2], device="cpu")
+"""
+CHIPS_IN_A_LOOP = """
+import pathlib, sys, sar_edges
+for path in pathlib.Path(sys.argv[1]).iterdir():
+    sar_edges.detect(path, device="cpu")
+"""
+
+
+class SceneBench:
+    """Each public method gives rows of the table. What several of them need is measured once."""
+
+    def __init__(self, inputs: Inputs) -> None:
+        self.inputs = inputs
+        self._warmed: set[tuple[str, str]] = set()
+
+    def default(self) -> Iterator[Row]:
+        yield self._beside_touzi("Default model, CInt16 swath to thin edges", self._swath)
+
+    def gr(self) -> Iterator[Row]:
+        usage = self._detect(self.inputs.swath(), model="gr")
+        yield self._beside_touzi("`--model gr`, the same", usage)
+
+    def formats(self) -> Iterator[Row]:
+        for work, source, suffix in (
+            ("Default model, from a deflated zip", self.inputs.zipped(), ".tif"),
+            ("Default model, to `.gpkg`", self.inputs.swath(), ".gpkg"),
+        ):
+            yield self._beside_swath(work, self._detect(source, suffix))
+
+    def product(self) -> Iterator[Row]:
+        usage = self._detect(self.inputs.product(3))
+        yield self._beside_swath("A whole three-swath product", usage)
+
+    def scaling(self) -> Iterator[Row]:
+        usage = self._detect(self.inputs.mosaic(10, 1))
+        yield self._beside_swath("Ten times the swath's area", usage)
+
+    def cores(self) -> Iterator[Row]:
+        yield self._beside_swath("One thread", self._detect(self.inputs.swath(), threads=1))
+
+    def chip(self) -> Iterator[Row]:
+        chip = self.inputs.chips(1, 512) / "0.tif"
+        ours = min(self._detect(chip) for _ in range(3)).seconds
+        peer = min(run(sys.executable, "-c", "import torch, rasterio") for _ in range(3)).seconds
+        beside = f"`import torch, rasterio`: {peer:.2f} s"
+        yield Row("A 512² chip, second run", f"{ours:.2f} s", beside, f"{ours / peer:.2f}× as long")
+
+    def chips(self) -> Iterator[Row]:
+        count = 100 if self.inputs.quick else 1000
+        folder = self.inputs.chips(count, CHIP_SIDE)
+        share = self._swath.seconds * count * CHIP_SIDE**2 / self.inputs.pixels
+        for way, arguments in (
+            (
+                "the command line",
+                ["-m", "sar_edges", "detect", "-q", "--device", "cpu", folder, "-o"],
+            ),
+            ("`detect_batch`", ["-c", CHIPS_BY_API, folder]),
+            ("a loop over `detect`", ["-c", CHIPS_IN_A_LOOP, folder]),
+        ):
+            with TemporaryDirectory(dir=self.inputs.folder) as output:
+                seconds = run(sys.executable, *arguments, output).seconds
+            yield Row(
+                f"{count:,} chips of {CHIP_SIDE}² by {way}",
+                f"{seconds:.1f} s",
+                f"as many pixels of a swath: {share:.1f} s",
+                f"{seconds / share:.2f}× as long",
+            )
+
+    @cached_property
+    def _swath(self) -> Usage:
+        return self._detect(self.inputs.swath())
+
+    @cached_property
+    def _touzi(self) -> Usage:
+        radii = ["-filter.touzi.xradius", 5, "-filter.touzi.yradius", 5]
+        source = ["-in", self.inputs.amplitude(), "-filter", "touzi", *radii]
+        threads = f"ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS={count_cores()}"
+        with TemporaryDirectory(dir=self.inputs.folder) as folder:
+            return run("env", threads, TOUZI, *source, "-out", Path(folder, "edges.tif"), "float")
+
+    def _detect(
+        self, source: Path, suffix: str = ".tif", model: str = "compact", threads: int = 0
+    ) -> Usage:
+        """The first use of a model or a format compiles it, so a chip goes ahead."""
+        if (model, suffix) not in self._warmed:
+            self._warmed.add((model, suffix))
+            self._detect(self.inputs.chips(1, 512) / "0.tif", suffix, model)
+        options = ["--model", model, "--device", "cpu", "--threads", threads or count_cores()]
+        with TemporaryDirectory(dir=self.inputs.folder) as folder:
+            return sar_edges("detect", source, "-o", Path(folder, f"edges{suffix}"), *options)
+
+    def _beside_touzi(self, work: str, usage: Usage) -> Row:
+        ours = f"{usage}, {self.inputs.pixels / usage.seconds / 1e6:.0f} Mpx/s"
+        if not shutil.which(TOUZI):
+            return Row(work, ours, "Orfeo ToolBox is not installed")
+        times = self._touzi.seconds / usage.seconds
+        return Row(work, ours, f"OTB Touzi: {self._touzi}", f"{times:.1f}× as fast")
+
+    def _beside_swath(self, work: str, usage: Usage) -> Row:
+        times = usage.seconds / self._swath.seconds
+        return Row(
+            work, str(usage), f"the swath, TIFF to TIFF: {self._swath}", f"{times:.2f}× as long"
+        )
