@@ -9,10 +9,8 @@ from sar_edges.errors import InputError
 from sar_edges.scenes.bands import Band
 from sar_edges.scenes.channels import scene_of_bands
 from sar_edges.scenes.options import ReadOptions
-from sar_edges.scenes.scene import Scene, check_size
+from sar_edges.scenes.scene import MAX_BANDS, Scene, check_size
 from sar_edges.window import Window
-
-MAX_BANDS = 4096
 
 
 def array_bands(name: str, load: Callable[[], Any]) -> list[Band]:

@@ -206,9 +206,13 @@ def from_control_points(crs: str | None, points: ArrayLike) -> Geolocation | Non
 
 
 def from_grid(crs: str | None, grid: Grid) -> Geolocation | None:
-    """From x, y and height at the crossings of some rows and columns."""
-    rows, cols = np.meshgrid(grid.rows, grid.cols, indexing="ij")
-    return from_control_points(crs, np.dstack([rows, cols, grid.values]))
+    """From x, y and height where rows and columns cross, thinned to what a GeoTIFF can hold."""
+    i, j = (
+        np.unique(np.linspace(0, len(a) - 1, 100).round()).astype(int)
+        for a in (grid.rows, grid.cols)
+    )
+    rows, cols = np.meshgrid(grid.rows[i], grid.cols[j], indexing="ij")
+    return from_control_points(crs, np.dstack([rows, cols, grid.values[np.ix_(i, j)]]))
 
 
 def from_centres(crs: str | None, x: np.ndarray, y: np.ndarray) -> Geolocation | None:

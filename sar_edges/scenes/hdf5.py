@@ -165,9 +165,7 @@ def _nisar_grid(product: h5py.Group, group: h5py.Group) -> Geolocation | None:
     if crs == "EPSG:4326":
         x = np.unwrap(x, period=360, axis=0)
     x, y = (pair[0] + share * (pair[1] - pair[0]) for pair in (x, y))
-    rows, cols = (np.unique(np.linspace(0, len(axis) - 1, 64).astype(int)) for axis in axes)
-    ground = np.dstack([x, y, np.full_like(x, height)])[np.ix_(rows, cols)]
-    return from_grid(crs, Grid(axes[0][rows], axes[1][cols], ground))
+    return from_grid(crs, Grid(axes[0], axes[1], np.dstack([x, y, np.full_like(x, height)])))
 
 
 def _values(group: h5py.Group, name: str) -> np.ndarray:

@@ -11,7 +11,7 @@ from defusedxml import DefusedXmlException, ElementTree
 from sar_edges.errors import InputError
 
 MAX_XML_BYTES = 32 * 2**20  # the annotation of a normal product has 1 or 2 MB
-MAX_XML_TAGS = 1_000_000
+MAX_XML_TAGS = 500_000
 
 
 def parse_xml(name: str, file: IO[bytes]) -> Element:

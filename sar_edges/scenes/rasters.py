@@ -1,5 +1,6 @@
 """Any raster that GDAL reads."""
 
+import math
 import os
 import warnings
 from contextlib import ExitStack
@@ -9,7 +10,7 @@ import numpy as np
 import rasterio
 from rasterio.crs import CRS
 from rasterio.enums import ColorInterp, MaskFlags
-from rasterio.env import get_gdal_config, set_gdal_config
+from rasterio.env import ensure_env, get_gdal_config, set_gdal_config
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.io import DatasetReader
 
@@ -23,11 +24,16 @@ from sar_edges.scenes.geolocation import ControlPoint, Geolocation, from_control
 from sar_edges.scenes.options import ReadOptions
 from sar_edges.scenes.paths import base_name, is_remote
 from sar_edges.scenes.scale import producer_convention
-from sar_edges.scenes.scene import Scene, check_size, parse_time, whole
+from sar_edges.scenes.scene import MAX_BANDS, Scene, check_size, parse_time, whole
 from sar_edges.window import Window
 
 CACHE_BYTES = 128 * 2**20
 MAX_BLOCK_PIXELS = 2**28
+# By default these drivers make up the missing part of a truncated file.
+_STRICT = {
+    "PNG": {"GDAL_PNG_WHOLE_IMAGE_OPTIM": False},
+    "JPEG": {"GDAL_ERROR_ON_LIBJPEG_WARNING": True},
+}
 _START_TAGS = ("ZERO_DOPPLER_START_TIME", "ACQUISITION_START_TIME", "start_datetime", "datetime")
 _END_TAGS = ("ZERO_DOPPLER_END_TIME", "ACQUISITION_STOP_TIME", "end_datetime")
 
@@ -46,7 +52,7 @@ def open_dataset(path: str, resources: ExitStack) -> DatasetReader:
     listing = os.environ.get("GDAL_DISABLE_READDIR_ON_OPEN", "TRUE")
     try:
         with (
-            rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN=listing),
+            rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN=listing, **_STRICT["PNG"]),
             warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning),
         ):
             dataset = rasterio.open(path if is_remote(path) else os.path.abspath(path))
@@ -56,6 +62,15 @@ def open_dataset(path: str, resources: ExitStack) -> DatasetReader:
     check_size(path, dataset.shape)
     if any(rows * cols > MAX_BLOCK_PIXELS for rows, cols in dataset.block_shapes):
         raise InputError(f"{path} is stored in blocks too large to read; rewrite it with tiles")
+    if dataset.count > MAX_BANDS:
+        raise InputError(f"{path} claims {dataset.count} bands; the limit is {MAX_BANDS}")
+    if dataset.driver == "ENVI" and os.path.isfile(path):  # GDAL would read zeros past its end
+        needed = math.prod(dataset.shape) * sum(np.dtype(each).itemsize for each in dataset.dtypes)
+        if (
+            os.path.getsize(path) < needed
+            and dataset.tags(ns="ENVI").get("file_compression") != "1"
+        ):
+            raise InputError(f"{path} is truncated: its header calls for {needed:,} bytes")
     return dataset
 
 
@@ -90,11 +105,12 @@ class _Reader:
 
     def __init__(self, dataset: DatasetReader, index: int) -> None:
         self.dataset, self.index = dataset, index
+        self.settings = _STRICT.get(dataset.driver, {})
 
     def __call__(self, window: Window, masks: bool = False) -> np.ndarray:
         read = self.dataset.read_masks if masks else self.dataset.read
         try:
-            with rasterio.Env():  # or GDAL prints its errors, in threads other than the opener
+            with rasterio.Env(**self.settings):  # also keeps GDAL from printing its errors
                 return read(self.index, window=rasterio.windows.Window(*window))
         except RasterioError as error:
             raise InputError(
@@ -132,6 +148,7 @@ def raster_geolocation(dataset: DatasetReader) -> Geolocation | None:
     return from_control_points(LONLAT, np.column_stack([rows, cols, lon, lat, heights]))
 
 
+@ensure_env
 def open_raster(path: str, options: ReadOptions, resources: ExitStack) -> Scene:
     """The scene of a plain raster, or of the images in a container such as netCDF."""
     dataset = open_dataset(path, resources)

@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 MAX_ROWS = 2_000_000
 MAX_COLUMNS = 500_000
 MAX_PIXELS = 50_000_000_000
-MAX_CHANNELS = 256
+MAX_BANDS = 4096  # in a file
+MAX_CHANNELS = 256  # read from it
 
 Pixels = tuple[np.ndarray, np.ndarray]  # float32 amplitude, 0 where invalid, and bool validity
 Channel = Callable[[Window], Pixels]  # gives new (H, W) arrays, which the caller may change

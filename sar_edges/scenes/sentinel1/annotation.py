@@ -15,6 +15,7 @@ LIGHT_SPEED = 299_792_458.0
 _IMAGE = "imageAnnotation/imageInformation/"
 _PRODUCT = "generalAnnotation/productInformation/"
 _LOOK_WORTH = 0.88  # looks overlap: five make the specified 4.4, and three 2.7
+_MAX_GRID = 1000, 100  # real ones have 21 columns, and tens of rows
 _DAY = 86400.0
 
 
@@ -170,6 +171,8 @@ def _grid(root: Element, start: datetime) -> GridPoints:
     distinct = len(np.unique(table[:, 2:4], axis=0))
     if min(len(lines), len(pixels)) < 2 or not len(lines) * len(pixels) == len(table) == distinct:
         raise ValueError("its geolocation grid is incomplete")
+    if len(lines) > _MAX_GRID[0] or len(pixels) > _MAX_GRID[1]:
+        raise ValueError("its geolocation grid exceeds {} × {} points".format(*_MAX_GRID))
     table = table[np.lexsort((table[:, 3], table[:, 2]))]
     grid = GridPoints(*table.T.reshape(8, len(lines), len(pixels)))
     if (np.diff(grid.time, axis=0) <= 0).any():

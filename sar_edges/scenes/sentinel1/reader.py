@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
 
+from rasterio.env import ensure_env
+
 from sar_edges.errors import InputError, UsageError
 from sar_edges.scenes.borders import grd_limits, without_dark_border
 from sar_edges.scenes.channels import choose_polarisations
@@ -20,6 +22,7 @@ from sar_edges.speckle import Speckle
 from sar_edges.window import Window
 
 
+@ensure_env
 def open_sentinel1(path: str, options: ReadOptions, resources: ExitStack) -> Scene | None:
     """The scene of a product, or of one measurement in it; None if the path is neither."""
     product = find_product(path, resources)
