@@ -1,11 +1,15 @@
 """Thresholds that mark a known share of flat speckle."""
 
+from bisect import bisect_left
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from sar_edges.errors import ModelError, UsageError
+from sar_edges.models.spec import DEFAULT_ALPHA
 from sar_edges.speckle import Speckle
 
 if TYPE_CHECKING:
@@ -17,7 +21,7 @@ FALSE_ALARM_RANGE = (1e-8, 0.05)
 OPTICAL_THRESHOLD = 0.5
 
 # Each axis is interpolated on a scale along which the threshold's logit is nearly straight.
-_STRAIGHTENED = {
+_STRAIGHTENED: dict[str, Callable[[Any], Any]] = {
     "alpha": np.log,
     "looks": np.log,
     "row_correlation": lambda correlation: -np.log1p(-correlation),
@@ -39,28 +43,31 @@ class ThresholdTable:
     floor: float
 
     def __post_init__(self) -> None:
-        grids = [_straighten(name, grid) for name, grid in dict(self.axes).items()]
-        logits = np.array(self.logits, float).reshape([len(grid) for grid in grids])
-        rising = all(len(grid) > 1 and (np.diff(grid) > 0).all() for grid in grids)
-        if not (rising and np.isfinite(logits).all() and 0 <= self.floor < 1):
+        with np.errstate(all="ignore"):
+            knots, logits = self._grid
+        rising = all(len(each) > 1 and (np.diff(each) > 0).all() for each in knots.values())
+        complete = knots.keys() >= _STRAIGHTENED.keys() - {"alpha"}
+        if not (rising and complete and np.isfinite(logits).all() and 0 <= self.floor < 1):
             raise ValueError("the table of thresholds is malformed")
 
-    def threshold(self, speckle: Speckle, rate: float, alpha: float | None = None) -> float:
+    @cached_property
+    def _grid(self) -> tuple[dict[str, list[float]], np.ndarray]:
+        axes = dict(self.axes).items()
+        knots = {name: _STRAIGHTENED[name](np.array(grid, float)).tolist() for name, grid in axes}
+        return knots, np.array(self.logits, float).reshape([len(grid) for _, grid in axes])
+
+    def threshold(self, speckle: Speckle, rate: float, alpha: float = DEFAULT_ALPHA) -> float:
         """The threshold at which `rate` of such speckle is marked."""
         point = {"alpha": alpha, "rate": rate, **vars(speckle)}
-        logits = np.reshape(self.logits, [len(grid) for grid in self.axes.values()])
-        for name, grid in self.axes.items():
-            value = point[name] if name == "rate" else np.clip(point[name], grid[0], grid[-1])
-            knots, place = _straighten(name, grid), _straighten(name, value)
-            upper = int(np.clip(np.searchsorted(knots, place), 1, len(knots) - 1))
+        axes, logits = self._grid
+        for name, knots in axes.items():
+            place = float(_STRAIGHTENED[name](point[name]))
+            if name != "rate":  # only rates are extrapolated
+                place = min(max(place, knots[0]), knots[-1])
+            upper = bisect_left(knots, place, 1, len(knots) - 1)
             share = (place - knots[upper - 1]) / (knots[upper] - knots[upper - 1])
             logits = logits[upper - 1] * (1 - share) + logits[upper] * share
         return float(1 / (1 + np.exp(-logits)))
-
-
-def _straighten(axis: str, values: object) -> np.ndarray:
-    with np.errstate(all="ignore"):
-        return _STRAIGHTENED[axis](np.asarray(values, float))
 
 
 def choose_threshold(
@@ -78,7 +85,7 @@ def choose_threshold(
         raise ModelError(
             f"{info.name} is not calibrated; run `sar-edges calibrate` on it, or pass --threshold"
         )
-    alpha = info.spec.options.get("alpha")
+    alpha = info.spec.options.get("alpha", DEFAULT_ALPHA)
     if false_alarms is not None:
         return info.thresholds.threshold(speckle, false_alarms, alpha)
     return max(

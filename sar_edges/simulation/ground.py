@@ -20,6 +20,7 @@ class Style:
     clutter: float = 1.0  # scales the chance of woods, relief, towns and roads
     field_size: tuple[float, float] = (25, 300)  # in columns
     full_contrast: float = 3.0  # a step of this many dB has 63% of the highest label
+    cluster_contrast: float = 0.0  # clusters of point targets are outlined as steps of this many dB
     label_blur: float = 0.9  # in pixels
 
 
@@ -48,13 +49,14 @@ def draw_ground(canvas: Canvas, style: Style = Style()) -> Ground:
     for _ in range(3):
         _road(canvas, style)
     _water(canvas, style)
+    points = _points(canvas, style)
     trend = canvas.field(canvas.log_uniform(60, 400), 4) * canvas.uniform() ** 2 * style.texture
     # Some scenes are bare speckle, on which false alarms are counted.
     featured = canvas.chance(0.96)
     rise = slope(blur(canvas.steps * featured, 0.8)) * 2.75  # a step's height in dB, at its peak
     contrast = functional.max_pool2d(rise[:, None], 3, 1, 1)[:, 0]
     profile = (rise / contrast.clamp_min(1e-3)) ** 2
-    return Ground((canvas.seen + trend) * featured, _points(canvas) * featured, contrast, profile)
+    return Ground((canvas.seen + trend) * featured, points * featured, contrast, profile)
 
 
 def _texture(canvas: Canvas, style: Style, most: float) -> Tensor:
@@ -157,6 +159,7 @@ def _road(canvas: Canvas, style: Style) -> None:
     canvas.paint(band(offset, width) * present, level, _texture(canvas, style, 1.5))
     bank = band(offset - width / 2 - 1, canvas.uniform(1, 4)) * canvas.chance(0.3) * present
     canvas.shift(bank * canvas.uniform(2, 6))
+    canvas.scatterers += bank * canvas.uniform(-0.1, 0.1).clamp_min(0)
 
 
 def _water(canvas: Canvas, style: Style) -> None:
@@ -177,9 +180,12 @@ def _water(canvas: Canvas, style: Style) -> None:
     canvas.scatterers += cover * canvas.log_uniform(1e-6, 1e-4)
 
 
-def _points(canvas: Canvas) -> Tensor:
-    """Point targets, from barely above the clutter to some 35 dB."""
+def _points(canvas: Canvas, style: Style) -> Tensor:
+    """Point targets, from 7 to some 35 dB above the clutter. A lone one has no label."""
     pixels = (canvas.size, canvas.size)
     present = canvas.uniform(shape=pixels) < canvas.scatterers
     excess = (-torch.log1p(-canvas.uniform(shape=pixels))).clamp_max(5) * canvas.uniform(2, 5.5)
-    return present * 10 ** ((canvas.seen + 7 + excess) / 10)
+    brightness = present * 10 ** ((7 + excess) / 10)
+    crowding = blur(brightness.clamp_max(40), 2.5)  # at most 1 for a lone point
+    canvas.steps += inside(distance(crowding - 1.2)) * style.cluster_contrast
+    return brightness * 10 ** (canvas.seen / 10)
