@@ -161,6 +161,16 @@ def test_procedural_scenes_need_no_data(simulate):
     assert np.array_equal(amplitudes, [each.read_amplitude() for each in again])
 
 
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [(["--set", "procedural.style.label_blur=0"], "label_blur"), (["--split", "test"], "split")],
+)
+def test_settings_that_procedural_scenes_cannot_take_are_named(cli, tmp_path, options, message):
+    (tmp_path / "r.toml").write_text("procedural.count = 1")
+    result = cli("simulate", tmp_path / "r.toml", "-o", tmp_path / "set.h5", *options)
+    assert result.code == 2 and message in result.err
+
+
 def test_the_recipes_of_the_project_are_valid():
     paths = list((Path(__file__).parents[1] / "simulation").glob("*.toml"))
     assert paths and all(load_recipe(path, SetRecipe) for path in paths)

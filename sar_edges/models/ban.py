@@ -22,11 +22,12 @@ class Gate(nn.Module):
         )
 
     def forward(self, features: Tensor) -> Tensor:
-        pools = {"average": [Tensor.mean], "max": [Tensor.amax], "both": [Tensor.mean, Tensor.amax]}
-        first, *rest = (
-            self.weigh(pool(features, (2, 3), keepdim=True)) for pool in pools[self.pooling]
-        )
-        return features * sum(rest, first).sigmoid()
+        weights = []
+        if self.pooling != "max":
+            weights.append(self.weigh(features.mean((2, 3), keepdim=True)))
+        if self.pooling != "average":
+            weights.append(self.weigh(features.amax((2, 3), keepdim=True)))
+        return features * sum(weights[1:], weights[0]).sigmoid()
 
 
 class Ban(VggNetwork):

@@ -21,11 +21,11 @@ FLIPPED_AXES = {"none": (), "horizontal": (1,), "vertical": (0,), "both": (0, 1)
 class Augmentation(Table):
     """Every combination of these choices makes one image."""
 
-    views: tuple[View, ...] = Field(("whole",), min_length=1)  # left and right are squares
-    scales: tuple[Annotated[float, Field(ge=0.1, le=4)], ...] = Field((1,), min_length=1)
-    angles: tuple[float, ...] = Field((0,), min_length=1)  # in degrees, anticlockwise
-    flips: tuple[Flip, ...] = Field(("none",), min_length=1)
-    gammas: tuple[Annotated[float, Field(ge=0.1, le=10)], ...] = Field((1,), min_length=1)
+    views: tuple[View, ...] = Field(default=("whole",), min_length=1)  # left and right are squares
+    scales: tuple[Annotated[float, Field(ge=0.1, le=4)], ...] = Field(default=(1,), min_length=1)
+    angles: tuple[float, ...] = Field(default=(0,), min_length=1)  # in degrees, anticlockwise
+    flips: tuple[Flip, ...] = Field(default=("none",), min_length=1)
+    gammas: tuple[Annotated[float, Field(ge=0.1, le=10)], ...] = Field(default=(1,), min_length=1)
 
     @property
     def count(self) -> int:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from errno import EDQUOT, EFBIG, ENOSPC
 from itertools import accumulate, product
 from pathlib import Path
 from random import Random
@@ -117,6 +118,7 @@ def make_set(
         return firsts[number] + original.count
 
     with (
+        _explaining_full_disk(path),
         atomic_output(path, overwrite=overwrite) as partial,
         h5py.File(partial, "w") as file,
         _single_threaded_torch(),
@@ -165,6 +167,18 @@ def _list_originals(recipe: SetRecipe) -> list[_Photograph | _Scene]:
     if options := recipe.procedural:
         originals += [_Scene(f"scene-{n}", unassigned, options) for n in range(options.count)]
     return originals
+
+
+@contextmanager
+def _explaining_full_disk(path: str | Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, RuntimeError) as error:  # h5py raises either, with the number in its text
+        if not any(f"errno = {code}," in str(error) for code in (ENOSPC, EFBIG, EDQUOT)):
+            raise
+        raise OutputError(
+            f'there is no room for {path}; free some, or shrink the set with dtype = "float16"'
+        ) from error
 
 
 @contextmanager

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
+import numpy as np
 from pydantic import Field, field_validator, model_validator
 
 from sar_edges.errors import UsageError
@@ -35,16 +36,26 @@ class Procedural(Table):
     """Scenes that the simulator draws itself."""
 
     count: int = Field(ge=1, le=MAX_IMAGES)
-    size: int = Field(256, ge=32, le=4096)
-    squeeze: float = Field(1, ge=0.1, le=10)  # a row's depth on the ground, in columns
+    size: int = Field(default=256, ge=32, le=4096)
+    squeeze: float = Field(default=1, ge=0.1, le=10)  # a row's depth on the ground, in columns
     style: Style = Style()
+
+    @model_validator(mode="after")
+    def _style_is_drawable(self) -> Self:
+        for key in ("field_size", "full_contrast", "label_blur"):
+            if np.min(getattr(self.style, key)) <= 0:
+                raise ValueError(f"style.{key} must be above 0")
+        for key in ("texture", "label_blur"):
+            if not 0 <= getattr(self.style, key) <= 5:
+                raise ValueError(f"style.{key} must lie between 0 and 5")
+        return self
 
 
 class Filter(Table):
     """A sensor's spectrum along one axis."""
 
-    bandwidth: float = Field(1, ge=0.05, le=1)
-    window: float = Field(1, ge=0.5, le=1)
+    bandwidth: float = Field(default=1, ge=0.05, le=1)
+    window: float = Field(default=1, ge=0.5, le=1)
 
 
 class Sensor(Table):
@@ -63,7 +74,7 @@ class SetRecipe(Table):
     """A whole recipe. Paths count from the working folder."""
 
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
-    looks: float = Field(1, ge=1, le=MAX_LOOKS)
+    looks: float = Field(default=1, ge=1, le=MAX_LOOKS)
     sensor: Sensor = Sensor()
     dtype: Literal["float32", "float16"] = "float32"
     sources: dict[str, Source] = Field(default_factory=dict)
