@@ -52,7 +52,8 @@ def scratch_folder(parent: Path, key: str | None = None) -> Iterator[Path]:
     with ExitStack() as stack:
         try:
             parent.mkdir(parents=True, exist_ok=True)
-            stack.enter_context(_hold(scratch))
+            # Only a sweep can hold a new random name, and only for a moment.
+            stack.enter_context(_hold(scratch, wait=not key))
             if key:
                 shutil.rmtree(scratch, ignore_errors=True)
             scratch.mkdir()
@@ -89,11 +90,11 @@ _clear_leftovers_once = lru_cache(clear_leftovers)
 
 
 @contextmanager
-def _hold(scratch: Path) -> Iterator[None]:
+def _hold(scratch: Path, wait: bool = False) -> Iterator[None]:
     """Lock a scratch folder's name, and remove both folder and lock afterwards."""
     lock = FileLock(f"{scratch}.lock")
     try:
-        lock.acquire(blocking=False)
+        lock.acquire(blocking=wait)
     except Timeout:
         raise BusyError(f"another run is writing this output in {scratch.parent}") from None
     try:

@@ -100,7 +100,8 @@ def by_blocks(client: distributed.Client, sources: list[str], options: JobOption
 def _by_scene(
     client: distributed.Client, tasks: list[Task], tally: Tally, max_pixels: float
 ) -> None:
-    waiting, running = iter(tasks), {}
+    waiting = iter(tasks)
+    running: dict[distributed.Future, Task] = {}
     completed = distributed.as_completed(loop=client.loop)
 
     def top_up() -> None:

@@ -73,7 +73,9 @@ class Report:
     def table(self, failures_only: bool = False) -> str:
         """A line for each output, then for each input that failed, and the totals."""
         shown = [] if failures_only or len(self.outcomes) > _LISTED else self.done + self.skipped
-        rows = [(each.status, each.output.name, each.reason) for each in shown]
+        rows: list[tuple[str, str, str]] = [
+            (each.status, each.output.name, each.reason) for each in shown
+        ]
         rows += [(each.status, each.input, each.reason) for each in self.failed]
         if rows:
             rows.insert(0, ("status", "file", "why"))

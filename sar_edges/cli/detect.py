@@ -67,6 +67,7 @@ def detect(
     sar-edges detect scenes/*.zip -o edges/
     """
     from sar_edges.batch.inputs import find_scenes, is_collection
+    from sar_edges.outputs import KINDS
 
     options = vars(reading) | {
         "alpha": alpha,
@@ -87,7 +88,7 @@ def detect(
         raise UsageError("a path is empty; is a shell variable unset?")
     to_folder = output.endswith(("/", os.sep)) or os.path.isdir(output)
     scenes = inputs
-    if not to_folder and any(map(is_collection, inputs)) and os.path.splitext(output)[1]:
+    if not to_folder and output.lower().endswith(tuple(KINDS)) and any(map(is_collection, inputs)):
         scenes = find_scenes(inputs).scenes
     one_scene = reading.stack or (len(scenes) == 1 and not is_collection(scenes[0]))
     if one_scene and not to_folder:

@@ -63,7 +63,9 @@ def make_item(
         stac_extensions=list(_EXTENSIONS),
     )
     for role, path in assets.items():
-        href = quote(os.fsencode(Path(os.path.relpath(path, output.parent)).as_posix()))
+        # pystac opens a local href as it stands, so only what would end a URL's path is escaped.
+        href = Path(os.path.relpath(path, output.parent)).as_posix()
+        href = re.sub("[%#?]", lambda found: quote(found[0]), href)
         asset = pystac.Asset(
             href if href.startswith("../") else f"./{href}",
             media_type=pystac.MediaType[_MEDIA_TYPES[path.suffix]],
@@ -96,7 +98,7 @@ def _footprint(scene: "Scene") -> tuple[dict[str, Any] | None, list[float] | Non
     ring = np.column_stack(scene.geolocation.footprint(scene.window))
     if not np.isfinite(ring).all():
         return None, None
-    if np.abs(np.diff(ring[:, 0])).max() > 180:  # it goes round a pole
+    if np.abs(ring[:, 0] - np.roll(ring[:, 0], 1)).max() > 180:  # it goes round a pole
         south, north = (ring[:, 1].min(), 90) if ring[0, 1] > 0 else (-90, ring[:, 1].max())
         ring = np.array([[-180, south], [180, south], [180, north], [-180, north], [-180, south]])
     ring[:, 0] -= 360 * ((ring[:, 0].min() + 180) // 360)
