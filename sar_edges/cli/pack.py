@@ -29,7 +29,7 @@ def pack(
         raise UsageError(f"{output} is the input; choose another output")
     samples = list_samples(source, split, modality)
     with progress_bar("Packing", quiet) as progress:
-        write_pack(samples, output, overwrite, progress)
+        write_pack(samples, output, modality, overwrite, progress)
     if not quiet:
         size = output.stat().st_size / 1e6
         print(f"Wrote {len(samples)} images to {output} ({size:.1f} MB)", file=sys.stderr)

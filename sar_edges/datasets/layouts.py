@@ -7,7 +7,6 @@ folder's name tells images from labels, and the rest of the two paths is the sam
 import json
 import os
 import re
-import shlex
 from collections.abc import Iterator
 from pathlib import Path
 from unicodedata import normalize
@@ -20,6 +19,7 @@ _ROLE = re.compile(
     r"(?:(?P<label>ground[ _-]?truths?|edge[ _-]?maps?|aug_gt|gt|labels?|annotations?|masks?)"
     r"|(?P<hha>hha)|(?P<rgb>images?|imgs?|aug_data))(?![a-z])"
 )
+_FIELD = re.compile(r'"([^"]+)"|([^\s,;"]+)')
 _SPLITS = {"train": "train", "training": "train", "val": "val", "validation": "val", "test": "test"}
 _BSDS_ROOTS = ("BSR/BSDS500/data", "BSDS500/data")  # beside them lie copies of test images
 MAX_DEPTH = 12
@@ -103,7 +103,7 @@ def read_list(path: Path) -> list[Sample]:
 def _split_line(line: str) -> list[str]:
     if line.lstrip().startswith("#"):
         return []
-    return shlex.split(line) if '"' in line else line.split("\t" if "\t" in line else None)
+    return [quoted or bare for quoted, bare in _FIELD.findall(line)]
 
 
 def _listed_sample(listing: Path, number: int, row: list[str]) -> Sample:
@@ -120,4 +120,5 @@ def _listed_sample(listing: Path, number: int, row: list[str]) -> Sample:
                 f"{listing}, entry {number}: {file} does not exist; "
                 "paths count from the list's folder"
             )
-    return Sample(image.stem, image, label[0] if label else None)
+    split = "" if os.path.isabs(names[0]) else _split_of(Path(names[0].casefold()).parts)
+    return Sample(image.stem, image, label[0] if label else None, split)

@@ -47,9 +47,11 @@ def is_pack(path: str | Path) -> bool:
         return str(file.attrs.get("format")) == FORMAT
 
 
-def read_pack(path: Path) -> list[Sample]:
-    """The samples of a pack."""
+def read_pack(path: Path, modality: str) -> list[Sample]:
+    """The samples of a pack, which must hold images of this modality."""
     with _opened(path) as pack:
+        if (held := pack.attrs.get("modality", "rgb")) != modality:
+            raise InputError(f"{path} holds {held} images, not {modality}; pack those apart")
         return [
             Sample(
                 name,
@@ -66,6 +68,7 @@ def read_pack(path: Path) -> list[Sample]:
 def write_pack(
     samples: Sequence[Sample],
     path: str | Path,
+    modality: str = "rgb",
     overwrite: bool = False,
     progress: Callable[[float, float], None] = lambda done, total: None,
 ) -> None:
@@ -73,7 +76,7 @@ def write_pack(
     import h5py
 
     with atomic_output(path, overwrite=overwrite) as partial, h5py.File(partial, "w") as pack:
-        pack.attrs.update(format=FORMAT, version=VERSION)
+        pack.attrs.update(format=FORMAT, version=VERSION, modality=modality)
         index = []
         for number, sample in enumerate(samples):
             pack[f"images/{number}"] = np.frombuffer(sample.image.read_bytes(), np.uint8)

@@ -64,7 +64,9 @@ def _open(source: Path, modality: str, labels: Path | None) -> list[Sample]:
             raise UsageError(f"the data set {path} does not exist")
     if source.is_dir():
         return pair_folders(source, labels) if labels else scan_folder(source, modality)
-    return read_pack(source) if source.suffix.lower() in PACK_SUFFIXES else read_list(source)
+    return (
+        read_pack(source, modality) if source.suffix.lower() in PACK_SUFFIXES else read_list(source)
+    )
 
 
 def _divide(samples: list[Item]) -> dict[str, list[Item]]:
@@ -72,7 +74,7 @@ def _divide(samples: list[Item]) -> dict[str, list[Item]]:
         [sample for sample in samples if sample.split == split]
         for split in ("train", "val", "test", "")
     )
-    train = train or loose
+    train = train + loose
     pool = train + val
     names = sorted({sample.name for sample in pool})
     # By name, so that augmented copies of one photograph stay on one side.

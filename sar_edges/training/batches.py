@@ -5,6 +5,7 @@ saving, and neither resuming nor the number of workers changes what a run sees.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -78,6 +79,15 @@ class Source(Dataset):
     def random(self, draw: int) -> np.random.Generator:
         """The random numbers of a batch."""
         return np.random.default_rng([self.recipe.seed, 1, draw])
+
+
+def prefetched(batches: Iterator[Batch]) -> Iterator[Batch]:
+    """The same endless batches, each made in a thread while the one before is in use."""
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(batches.__next__)
+        while True:
+            batch, coming = coming.result(), thread.submit(batches.__next__)
+            yield batch
 
 
 @lru_cache(maxsize=2)

@@ -15,6 +15,7 @@ from torch import Tensor
 from sar_edges.training.batches import log_uniform, upload
 from sar_edges.training.recipe import Augment
 
+CELL = 16  # strokes are sorted by cells of this side, so that a crop need not look at them all
 IGNORED = 1e-6  # stands for an ignored pixel while drawing: above the background, below any edge
 
 
@@ -25,7 +26,7 @@ class Album(NamedTuple):
     strokes: Tensor  # rows of x, y, dx, dy, the label at (x, y), and the label along the stroke
     sizes: np.ndarray  # each image's width and height
     starts: np.ndarray  # each image's first pixel
-    row_strokes: list[np.ndarray]  # the first stroke of each row of each image, and the end
+    cells: list[np.ndarray]  # each image's grid of first strokes, with a column for the rows' ends
 
     @classmethod
     def of(cls, pairs: Sequence[tuple[np.ndarray, np.ndarray]]) -> "Album":
@@ -33,18 +34,20 @@ class Album(NamedTuple):
         sizes = np.array([image.shape[1::-1] for image, _ in pairs])
         starts = np.cumsum([0, *sizes.prod(1)])
         pixels = np.zeros((starts[-1], 4), np.uint8)
-        row_strokes, first = [], 0
+        cells, first = [], 0
         for (image, strokes), start, end in zip(pairs, starts, starts[1:], strict=False):
             for channel in range(3):
                 pixels[start:end, channel] = image[..., channel].ravel()
-            row_strokes.append(first + np.searchsorted(strokes[:, 1], np.arange(len(image) + 1)))
+            rows, columns = (np.arange(0, side + CELL, CELL) for side in image.shape[:2])
+            corners = _cell_of(columns, rows[:, None])
+            cells.append(first + np.searchsorted(_cell_of(*strokes.T[:2].astype(int)), corners))
             first += len(strokes)
         return cls(
             torch.from_numpy(pixels.view(np.int32).ravel()),
             torch.from_numpy(np.concatenate([strokes for _, strokes in pairs])),
             sizes,
             starts[:-1],
-            row_strokes,
+            cells,
         )
 
     def to(self, device: torch.device) -> "Album":
@@ -64,11 +67,22 @@ class Views(NamedTuple):
     width: int
     height: int
 
+    @classmethod
+    def joined(cls, parts: Sequence["Views"]) -> "Views":
+        """Views of one size, as one."""
+        return parts[0]._replace(
+            images=[image for part in parts for image in part.images],
+            origins=np.vstack([part.origins for part in parts]),
+            axes=np.vstack([part.axes for part in parts]),
+        )
+
 
 def trace(label: np.ndarray) -> np.ndarray:
-    """A label's strokes, row by row. Every marked pixel starts at least one."""
+    """A label's strokes, cell by cell. Every marked pixel starts at least one."""
     padded = np.pad(np.where(label < 0, np.float32(IGNORED), label), 1)
     y, x = np.divmod(np.flatnonzero(label != 0), label.shape[1])
+    order = _cell_of(x, y).argsort(kind="stable")
+    x, y = x[order], y[order]
     steps = np.array([(0, 0), (1, 0), (0, 1), (1, 1), (-1, 1), (-1, 0)])
     around = padded[y + 1 + steps[:, 1:], x + 1 + steps[:, :1]]
     links = np.minimum(around[0], around)
@@ -79,6 +93,10 @@ def trace(label: np.ndarray) -> np.ndarray:
     point, step = np.nonzero(links[:5].T)
     columns = [x[point], y[point], *steps[step].T, around[0, point], links[step, point]]
     return np.stack(columns, axis=1, dtype=np.float32)
+
+
+def _cell_of(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    return (y // CELL << 32) + x // CELL
 
 
 def choose_views(
@@ -139,7 +157,7 @@ def draw_labels(album: Album, views: Views) -> Tensor:
     strokes, owners = _strokes_in_view(album, views)
     inverse = np.linalg.inv(views.axes)
     table = upload(np.hstack([views.origins, inverse[:, :, 0], inverse[:, :, 1]]), device)
-    origin, per_x, per_y = table.T[:, owners].split(2)
+    origin, per_x, per_y = table.index_select(0, owners).T.contiguous().split(2)
     x, y, dx, dy, value, link = strokes.T.contiguous()
     exact = (x - origin[0]) * per_x + (y - origin[1]) * per_y + 0.5
     start = exact.floor()
@@ -162,19 +180,19 @@ def draw_labels(album: Album, views: Views) -> Tensor:
 
 
 def _strokes_in_view(album: Album, views: Views) -> tuple[Tensor, Tensor]:
-    """The strokes of the rows that each view spans, and the view that each belongs to."""
-    spans = views.axes[:, 1] * (views.width, views.height)
+    """The strokes of the cells that each view spans, and the view that each belongs to."""
+    spans = views.axes * (views.width, views.height)
     spare = 2 + abs(views.axes).max()
-    tops = views.origins[:, 1] + spans.clip(max=0).sum(1) - spare
-    bottoms = views.origins[:, 1] + spans.clip(min=0).sum(1) + spare
-    bounds = np.array([
-        album.row_strokes[image].take([int(top), int(bottom)], mode="clip")
-        for image, top, bottom in zip(views.images, tops, bottoms, strict=True)
-    ])  # fmt: skip
-    counts = bounds[:, 1] - bounds[:, 0]
-    shifts = bounds[:, 1] - counts.cumsum()
+    lows = (views.origins + spans.clip(max=0).sum(2) - spare).clip(0).astype(int) // CELL
+    highs = (views.origins + spans.clip(min=0).sum(2) + spare).astype(int) // CELL + 1
+    runs = [
+        album.cells[image][top:bottom].take([left, right], axis=1, mode="clip")
+        for image, (left, top), (right, bottom) in zip(views.images, lows, highs, strict=True)
+    ]
+    firsts, ends = np.vstack(runs).T
+    counts, owners = ends - firsts, np.repeat(np.arange(len(runs)), [len(run) for run in runs])
     total, device = int(counts.sum()), album.strokes.device
-    repeats, offsets = upload(np.stack([counts, shifts]), device, torch.int64)
-    owners = torch.repeat_interleave(repeats, output_size=total)
-    rows = torch.arange(total, device=device) + offsets[owners]
-    return album.strokes.index_select(0, rows), owners
+    table = upload(np.stack([counts, ends - counts.cumsum(), owners]), device, torch.int64)
+    run_of = torch.repeat_interleave(table[0], output_size=total)
+    rows = torch.arange(total, device=device) + table[1].index_select(0, run_of)
+    return album.strokes.index_select(0, rows), table[2].index_select(0, run_of)

@@ -14,7 +14,7 @@ from torch.nn.parallel import DistributedDataParallel
 from sar_edges.errors import TrainingError
 from sar_edges.models.model import EdgeModel
 from sar_edges.models.weights import save_model
-from sar_edges.training.batches import Batch
+from sar_edges.training.batches import Batch, prefetched
 from sar_edges.training.checkpoints import Standing, write_checkpoint
 from sar_edges.training.folder import RunFolder
 from sar_edges.training.objective import Objective
@@ -94,6 +94,8 @@ class Trainer:
         batches = self.source.batches(
             count(standing.step * self.draws_per_step + team.rank, team.size)
         )
+        if team.device.type == "cpu" and not self.source.workers:
+            batches = prefetched(batches)
         objective: torch.nn.Module = self.objective
         if team.size > 1:
             objective = DistributedDataParallel(objective, find_unused_parameters=True)

@@ -1,6 +1,8 @@
 """Batches from photographs: cropped, re-toned and given fresh speckle, all on the device."""
 
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 
 import numpy as np
 import torch
@@ -10,8 +12,11 @@ from sar_edges.datasets import LUMA, Sample
 from sar_edges.simulation.speckle import add_speckle
 from sar_edges.speckle import SENSORS
 from sar_edges.training.batches import Batch, Source, log_uniform, upload
-from sar_edges.training.crops import Album, choose_views, cut_pixels, draw_labels, trace
+from sar_edges.training.crops import Album, Views, choose_views, cut_pixels, draw_labels, trace
 from sar_edges.training.recipe import Augment, Recipe
+
+# On a GPU, launching the kernels costs more than running them, so batches are cut in groups.
+GROUP_PIXELS = 1 << 23
 
 
 class Photographs(Source):
@@ -22,37 +27,55 @@ class Photographs(Source):
     ) -> None:
         super().__init__(recipe, device)
         self.samples, self.count, self.optical = samples, len(samples), optical
+        data = recipe.data
+        grouped = data.crop and device.type == "cuda"
+        self.group = max(1, GROUP_PIXELS // (data.batch * data.crop**2)) if grouped else 1
         self.album: Album | None = None
         probe = samples[:: -(-self.count // 8)]
         probed = Album.of([self._read(sample) for sample in probe])
         size = (probed.pixels.nbytes + probed.strokes.nbytes) * self.count / len(probe)
-        if size > recipe.data.memory * 2**30:
-            self.workers = recipe.data.workers
+        if size > data.memory * 2**30:
+            self.workers = data.workers
             return
-        with ThreadPoolExecutor(max(1, recipe.data.workers)) as pool:
+        with ThreadPoolExecutor(max(1, data.workers)) as pool:
             self.album = Album.of(list(pool.map(self._read, samples))).to(device)
+
+    def batches(self, draws: Iterable[int], start_method: str | None = None) -> Iterator[Batch]:
+        if self.album is None:
+            yield from super().batches(draws, start_method)
+            return
+        remaining = iter(draws)
+        while group := list(islice(remaining, self.group)):
+            yield from self._cut(self.album, {draw: self.chosen(draw) for draw in group})
+
+    def load(self, draw: int) -> Album:
+        return Album.of([self._read(self.samples[index]) for index in self.chosen(draw)])
+
+    def finish(self, loaded: Album, draw: int) -> Batch:
+        return next(self._cut(loaded.to(self.device), {draw: list(range(len(loaded.sizes)))}))
 
     def _read(self, sample: Sample) -> tuple[np.ndarray, np.ndarray]:
         image, label = sample.read(self.recipe.labels)
         return image, trace(label)
 
-    def load(self, draw: int) -> Album | None:
-        if self.album:
-            return None
-        return Album.of([self._read(self.samples[index]) for index in self.chosen(draw)])
-
-    def finish(self, loaded: Album, draw: int) -> Batch:
-        data, augment, random = self.recipe.data, self.recipe.augment, self.random(draw)
-        album = self.album or loaded.to(self.device)
-        images = self.chosen(draw) if self.album else list(range(data.batch))
-        views = choose_views(album, images, data.crop, augment, random)
+    def _cut(self, album: Album, images_by_draw: dict[int, list[int]]) -> Iterator[Batch]:
+        data, augment = self.recipe.data, self.recipe.augment
+        randoms = [self.random(draw) for draw in images_by_draw]
+        views = Views.joined([
+            choose_views(album, images, data.crop, augment, random)
+            for images, random in zip(images_by_draw.values(), randoms, strict=True)
+        ])  # fmt: skip
+        tones = np.vstack([_choose_tones(augment, data.batch, random) for random in randoms])
+        factors, weights = upload(tones, self.device)[..., None, None].split([4, 3], 1)
         photograph, valid = cut_pixels(album, views)
         labels = draw_labels(album, views).masked_fill_(~valid, -1)
-        photograph = retone(photograph, augment, random).mul_(valid)
-        clean = mix_to_grey(photograph, augment.mixing, random)
+        photograph = _retone(photograph, augment, factors).mul_(valid)
+        clean = (photograph * weights).sum(1, keepdim=True)
         shown = photograph if data.colour else clean
-        image = shown if self.optical else self._speckled(clean, random)
-        return Batch(image, valid, labels, clean, shown)
+        for index, random in enumerate(randoms):
+            own = slice(index * data.batch, (index + 1) * data.batch)
+            image = shown[own] if self.optical else self._speckled(clean[own], random)
+            yield Batch(image, valid[own], labels[own], clean[own], shown[own])
 
     def _speckled(self, clean: Tensor, random: np.random.Generator) -> Tensor:
         speckle = self.recipe.speckle
@@ -61,25 +84,24 @@ class Photographs(Source):
         return add_speckle(clean, looks, SENSORS[random.choice(speckle.sensors)], generator)
 
 
-def retone(rgb: Tensor, augment: Augment, random: np.random.Generator) -> Tensor:
-    """Jitter each crop's gamma, saturation, contrast and brightness, within 0..255."""
-    spreads = np.array([[augment.saturation], [augment.contrast], [augment.brightness]])
-    if not spreads.any() and augment.gamma == 1:
-        return rgb
-    factors = 1 + spreads * random.uniform(-1, 1, (3, len(rgb)))
-    gammas = log_uniform(random, 1 / augment.gamma, augment.gamma, len(rgb))
-    table = upload(np.vstack([factors, gammas]), rgb.device)
-    saturation, contrast, brightness, gamma = table[..., None, None, None]
+def _choose_tones(augment: Augment, count: int, random: np.random.Generator) -> np.ndarray:
+    """Rows of gamma, saturation, contrast, brightness, and the weights of R, G and B in grey."""
+    gammas = log_uniform(random, 1 / augment.gamma, augment.gamma, count)
+    spreads = augment.saturation, augment.contrast, augment.brightness
+    factors = 1 + spreads * random.uniform(-1, 1, (count, 3))
+    weights = LUMA + augment.mixing * (random.dirichlet(np.ones(3), count) - LUMA)
+    return np.column_stack([gammas, factors, weights])
+
+
+def _retone(rgb: Tensor, augment: Augment, factors: Tensor) -> Tensor:
+    gamma, saturation, contrast, brightness = factors.split(1, 1)
     if augment.gamma != 1:
-        rgb = rgb.div_(255).pow_(gamma).mul_(255)
+        rgb.div_(255).clamp_min_(1e-12).log_().mul_(gamma).exp_().mul_(255)  # faster than `pow`
     if augment.saturation:
-        rgb = torch.lerp(rgb.mean(1, keepdim=True), rgb, saturation)
+        rgb.lerp_(rgb.mean(1, keepdim=True), 1 - saturation)
     if augment.contrast:
-        rgb = torch.lerp(rgb.mean((1, 2, 3), keepdim=True), rgb, contrast)
-    return rgb.mul_(brightness).clamp_(0, 255)
-
-
-def mix_to_grey(rgb: Tensor, mixing: float, random: np.random.Generator) -> Tensor:
-    """Luminance, its weights moved by the share `mixing` towards random ones."""
-    weights = (1 - mixing) * np.array(LUMA) + mixing * random.dirichlet(np.ones(3), len(rgb))
-    return (rgb * upload(weights, rgb.device)[..., None, None]).sum(1, keepdim=True)
+        mean = rgb.mean((1, 2, 3), keepdim=True)
+        rgb.sub_(mean).mul_(contrast).add_(mean)
+    if augment.brightness:
+        rgb.mul_(brightness)
+    return rgb.clamp_(0, 255)
