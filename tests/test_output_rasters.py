@@ -48,16 +48,21 @@ def test_rows_are_regrouped_in_order(heights, block_height):
 @pytest.mark.parametrize("shape", [(1, 1), (1, 1300), (1030, 1), (256, 256), (513, 512)])
 def test_any_shape_reads_back(tmp_path, shape):
     values = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
-    assert np.array_equal(pixels_of(write(tmp_path / "é ü.TIF", values)), values)
+    with rasterio.open(write(tmp_path / "é ü.TIF", values)) as raster:
+        assert raster.profile["tiled"] and np.array_equal(raster.read(1), values)
 
 
 def test_profile_colours_and_tags(tmp_path, edges):
-    tags = {"model": "<gr> & co", "input": "caf\udce9 é", "tile": 64}
+    tags = {"model": "<gr> & 'co' \"&lt;\"", "input": "caf\udce9 é", "tile": 64}
     with rasterio.open(write(tmp_path / "e.tif", edges, tags=tags)) as raster:
         assert (raster.dtypes, raster.nodata, raster.crs) == (("uint8",), 255, None)
         assert raster.transform.is_identity and not raster.gcps[0]
         assert (raster.profile["compress"], raster.block_shapes) == ("deflate", [(512, 512)])
-        assert raster.tags() == {"model": "<gr> & co", "input": "caf\\udce9 é", "tile": "64"}
+        assert raster.tags() == {
+            "model": "<gr> & 'co' \"&lt;\"",
+            "input": "caf\\udce9 é",
+            "tile": "64",
+        }
         colours = raster.colormap(1)
         assert colours[0] == (0, 0, 0, 255) and colours[255][3] == 0
         assert min(sum(colours[value][:3]) for value in range(1, 255)) > 300
@@ -131,6 +136,13 @@ def test_transform_and_gcps_are_shifted_for_the_window(tmp_path):
         gcps, crs = b.gcps
     assert crs == "EPSG:4326"
     assert [(p.row + 20, p.col + 30, p.x, p.y, p.z) for p in gcps] == list(radar.points)
+
+
+@pytest.mark.parametrize("grid", [UTM_GRID @ Affine.rotation(20), UTM_GRID @ Affine.scale(-1, 2)])
+def test_a_turned_or_flipped_transform_is_kept(tmp_path, grid):
+    scene = scene_of((4, 4), Geolocation.from_transform("EPSG:32631", grid))
+    with rasterio.open(write(tmp_path / "e.tif", drawn((4, 4)), scene)) as raster:
+        assert (raster.crs, raster.transform) == ("EPSG:32631", grid)
 
 
 def test_unusual_georeferencing_stays_inside_the_file(tmp_path):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -18,10 +18,11 @@ from sar_edges.outputs.creation import TiffFormat
 from sar_edges.outputs.writer import Job
 
 TILE, SMALL_TILE = 512, 256
-_PLACEHOLDER = Affine.scale(2, -2)  # rasterio warns of a raster without a transform
+_Options = tuple[tuple[str, Any], ...]
+_ESRI_KEYS = (("GEOTIFF_KEYS_FLAVOR", "ESRI_PE"),)  # these have more projections
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Band:
     """What a raster's pixels mean."""
 
@@ -33,22 +34,32 @@ class Band:
 
 
 class Cog:
-    """A one-band raster. `georeferencing` is rasterio's `crs` with `transform` or `gcps`."""
+    """A one-band raster. `placement` is its transform, or its control points if any."""
 
     def __init__(
-        self, job: Job, band: Band, shape: tuple[int, int], georeferencing: dict[str, Any]
+        self,
+        job: Job,
+        band: Band,
+        shape: tuple[int, int],
+        crs: str | None,
+        placement: tiff.Placement,
     ) -> None:
         self._job, self._band = job, band
         self._format = TiffFormat.parse(job.options.creation_options)
-        self._tile = self._format.tile_shape(TILE if max(shape) > TILE else SMALL_TILE)
-        self._codec = self._format.codec(floats=band.dtype == "float32")
-        self._template = self._make_template(georeferencing)
+        self._tile = rows, cols = self._format.tile_shape(_default_tile(shape))
+        codec = self._format.codec(floats=band.dtype == "float32")
+        self._plain_deflate = codec == {"COMPRESS": "DEFLATE"}
+        self._options = (*codec.items(), ("blockysize", rows), ("blockxsize", cols))
+        template = _template(band, crs, self._options, tuple(self._format.geokeys.items()))
+        if template is None:
+            raise OutputError(f"{job.path.name} cannot hold its CRS; choose another with --crs")
+        self._tags = tiff.described(template, placement, job.tags, band.description)
         self._levels = [tiff.Level(shape, job.spool())]
-        while shape[0] > self._tile[0] or shape[1] > self._tile[1]:
+        while shape[0] > rows or shape[1] > cols:
             shape = -(-shape[0] // 2), -(-shape[1] // 2)
             self._levels.append(tiff.Level(shape, job.spool()))
         self._blocks = [
-            RowBlocks(level.shape, self._tile[0], partial(self._store, index))
+            RowBlocks(level.shape, rows, partial(self._store, index))
             for index, level in enumerate(self._levels)
         ]
 
@@ -58,7 +69,7 @@ class Cog:
 
     def finish(self) -> None:
         with self._job.path.open("wb") as file:
-            tiff.write_cog(file, self._template, self._levels, self._format.big)
+            tiff.write_cog(file, self._tags, self._levels, self._format.big)
 
     def _store(self, index: int, block: np.ndarray) -> None:
         for col in range(0, block.shape[1], self._tile[1]):
@@ -78,33 +89,38 @@ class Cog:
         return padded
 
     def _compress(self, tile: np.ndarray) -> bytes:
-        if self._codec == {"COMPRESS": "DEFLATE"}:
+        if self._plain_deflate:
             return isal_zlib.compress(tile.data, 2)  # several times as fast as GDAL's
         with MemoryFile() as memory:
-            with self._open(memory, tile.shape) as dataset:
+            with _open(memory, self._band, tile.shape, self._options) as dataset:
                 dataset.write(tile, 1)
             return tiff.only_tile(memory.read())
 
-    def _make_template(self, georeferencing: dict[str, Any]) -> tiff.Tags:
-        # GeoTIFF's own keys lack some projections, most of which ESRI's extension has.
-        for keys in (self._format.geokeys, {"GEOTIFF_KEYS_FLAVOR": "ESRI_PE"}):
-            options = {"nodata": self._band.nodata, "sparse_ok": True, **keys, **georeferencing}
-            with rasterio.Env(GDAL_PAM_ENABLED=False), MemoryFile() as memory:
-                with self._open(memory, (1, 1), **options) as dataset:
-                    dataset.update_tags(**self._job.tags)
-                    dataset.set_band_description(1, self._band.description)
-                    if self._band.colours:
-                        dataset.write_colormap(1, self._band.colours)
-                tags = tiff.read_tags(memory.read())
-            if not georeferencing:
-                return {tag: tags[tag] for tag in tags.keys() - tiff.TRANSFORM_TAGS}
-            if tiff.GEO_KEYS in tags or not georeferencing["crs"]:
-                return tags
-        raise OutputError(f"{self._job.path.name} cannot hold its CRS; choose another with --crs")
 
-    def _open(self, memory: MemoryFile, shape: tuple[int, ...], **options: Any) -> DatasetWriter:
-        options |= {"tiled": True, "blockysize": self._tile[0], "blockxsize": self._tile[1]}
-        options |= self._codec | {"endianness": "little", "dtype": self._band.dtype}
-        if "gcps" not in options:
-            options.setdefault("transform", _PLACEHOLDER)
-        return memory.open("GTiff", shape[1], shape[0], 1, **options)
+def _default_tile(shape: tuple[int, int]) -> int:
+    # A tile exactly as wide as the raster passes for a strip with rasterio and with validators.
+    small = shape[1] == TILE or (max(shape) <= TILE and shape[1] != SMALL_TILE)
+    return SMALL_TILE if small else TILE
+
+
+@lru_cache(maxsize=64)  # asking GDAL takes longer than all else that a small raster needs
+def _template(band: Band, crs: str | None, options: _Options, keys: _Options) -> tiff.Tags | None:
+    """GDAL's tags for a band, its CRS and its compression; None if GeoTIFF lacks that CRS."""
+    with rasterio.Env(GDAL_PAM_ENABLED=False), MemoryFile() as memory:
+        with _open(memory, band, (1, 1), (*options, *keys, ("crs", crs))) as dataset:
+            if band.colours:
+                dataset.write_colormap(1, band.colours)
+        tags = tiff.read_tags(memory.read())
+    if crs and tiff.GEO_KEYS not in tags:
+        return None if keys == _ESRI_KEYS else _template(band, crs, options, _ESRI_KEYS)
+    return tags
+
+
+def _open(
+    memory: MemoryFile, band: Band, shape: tuple[int, ...], options: _Options
+) -> DatasetWriter:
+    profile = {"dtype": band.dtype, "nodata": band.nodata, "tiled": True, "endianness": "little"}
+    placeholder = Affine.scale(2, -2)  # rasterio warns of a raster without a transform
+    return memory.open(
+        "GTiff", shape[1], shape[0], 1, transform=placeholder, **profile, **dict(options)
+    )

@@ -108,7 +108,7 @@ class NorthUpRaster:
 
     def __init__(self, job: Job) -> None:
         self._grid = grid = MapGrid(job.scene, str(job.options.crs))
-        self._cog = Cog(job, EDGES, grid.shape, {"crs": grid.crs, "transform": grid.transform})
+        self._cog = Cog(job, EDGES, grid.shape, grid.crs, grid.transform)
         self._edges, self._crossings = _Marks(job.spool()), _Marks(job.spool())
         self._blocks = RowBlocks(job.scene.window.shape, _BLOCK_HEIGHT, self._collect)
         self._above = np.full((1, job.scene.window.width), INVALID, np.uint8)

@@ -1,19 +1,12 @@
 """GeoTIFFs of edges and of strength, on the scene's own grid."""
 
-from typing import Any
-
 import numpy as np
-from rasterio.control import GroundControlPoint
-from rasterio.crs import CRS
 
 from sar_edges.detection.strip import INVALID, NO_EDGE, STRONGEST, Strip
 from sar_edges.errors import UsageError
 from sar_edges.outputs.cog import Band, Cog
 from sar_edges.outputs.colours import edge_colours
 from sar_edges.outputs.writer import Encoder, Job
-from sar_edges.scenes import Scene
-
-MAX_GCPS = 10_922  # what a GeoTIFF's tag holds
 
 
 def _stronger(one: np.ndarray, other: np.ndarray) -> np.ndarray:
@@ -45,7 +38,9 @@ class EdgeRaster:
     band = EDGES
 
     def __init__(self, job: Job) -> None:
-        self._cog = Cog(job, self.band, job.scene.window.shape, _georeferencing(job.scene))
+        location, window = job.scene.geolocation, job.scene.window
+        placement = (location.transform(window) or location.gcps(window)) if location else ()
+        self._cog = Cog(job, self.band, window.shape, location.crs if location else None, placement)
 
     def add(self, strip: Strip) -> None:
         self._cog.add(strip.edges)
@@ -63,15 +58,3 @@ class StrengthRaster(EdgeRaster):
         if strip.strength is None:
             raise UsageError("a strength raster needs strips that hold their strength")
         self._cog.add(np.where(strip.valid, strip.strength, np.float32(np.nan)))
-
-
-def _georeferencing(scene: Scene) -> dict[str, Any]:
-    location = scene.geolocation
-    if location is None:
-        return {}
-    if (transform := location.transform(scene.window)) is not None:
-        return {"crs": location.crs, "transform": transform}
-    points = location.gcps(scene.window)
-    kept = np.linspace(0, len(points) - 1, min(len(points), MAX_GCPS)).round().astype(int)
-    gcps = [GroundControlPoint(*points[index], id=str(index)) for index in kept]
-    return {"crs": location.crs or CRS(), "gcps": gcps}

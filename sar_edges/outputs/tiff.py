@@ -1,28 +1,35 @@
 """Laying compressed tiles out as a Cloud-Optimized GeoTIFF.
 
 GDAL's COG driver only copies a finished raster, so it would compress everything twice, and it does
-not report every failed write. Here GDAL encodes the metadata, in a one-pixel template, and the
-tiles are written once, through ordinary files.
+not report every failed write. Here GDAL encodes the CRS and colours in a one-pixel template,
+and the tiles are written once, through ordinary files.
 """
 
 import shutil
 import struct
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from html import escape
 from typing import IO
 
 import numpy as np
+from affine import Affine
+
+from sar_edges.scenes.geolocation import ControlPoint
 
 Tags = dict[int, tuple[int, bytes]]  # a TIFF directory: each tag's type and value
+Placement = Affine | Sequence[ControlPoint]
 
 GEO_KEYS = 34735
-TRANSFORM_TAGS = {33550, 33922}
+_PIXEL_SCALE, _TIE_POINTS, _MATRIX, _GDAL_METADATA = 33550, 33922, 34264, 42112
 _SUBFILE, _WIDTH, _HEIGHT = 254, 256, 257
 _TILE_OFFSETS, _TILE_SIZES = 324, 325
 # Type, compression, colours, tile size and nodata, which overviews repeat.
 _PIXEL_TAGS = {258, 259, 262, 277, 284, 317, 320, 322, 323, 339, 42113}
-_SHORT, _LONG, _LONG8 = 3, 4, 16
-_TYPE_BYTES = {1: 1, 2: 1, _SHORT: 2, _LONG: 4, 5: 8, 7: 1, 12: 8, _LONG8: 8}
+_ASCII, _SHORT, _LONG, _DOUBLE, _LONG8 = 2, 3, 4, 12, 16
+_TYPE_BYTES = {1: 1, _ASCII: 1, _SHORT: 2, _LONG: 4, 5: 8, 7: 1, _DOUBLE: 8, _LONG8: 8}
 CLASSIC_LIMIT = 2**32 - 1
+MAX_GCPS = 10_922  # what older versions of GDAL read
 
 # GDAL's declaration of the layout, by which its readers fetch a tile in one request.
 _LAYOUT = (
@@ -58,6 +65,30 @@ def read_tags(template: bytes) -> Tags:
     return tags
 
 
+def described(template: Tags, placement: Placement, tags: Mapping[str, str], band: str) -> Tags:
+    """The template with one raster's placement, GDAL metadata and band description."""
+    items = [f'<Item name="DESCRIPTION" sample="0" role="description">{band}</Item>']
+    for name, text in tags.items():  # GDAL unescapes a value twice
+        items.append(f'<Item name="{escape(name)}">{escape(escape(text))}</Item>')
+    metadata = f"<GDALMetadata>{''.join(items)}</GDALMetadata>\0".encode()
+    kept = {tag: template[tag] for tag in template.keys() - {_PIXEL_SCALE, _TIE_POINTS}}
+    for tag, numbers in _placed(placement).items():
+        kept[tag] = _DOUBLE, np.array(numbers, "<f8").tobytes()
+    return kept | {_GDAL_METADATA: (_ASCII, metadata)}
+
+
+def _placed(placement: Placement) -> dict[int, list]:
+    if isinstance(placement, Affine):
+        a, b, c, d, e, f = placement[:6]
+        if b == d == 0 and e < 0 < a:
+            return {_PIXEL_SCALE: [a, -e, 0], _TIE_POINTS: [0, 0, 0, c, f, 0]}
+        return {_MATRIX: [(a, b, 0, c), (d, e, 0, f), (0, 0, 0, 0), (0, 0, 0, 1)]}
+    ties = [(point.col, point.row, 0, point.x, point.y, point.z) for point in placement]
+    if len(ties) > MAX_GCPS:
+        ties = [ties[index] for index in np.linspace(0, len(ties) - 1, MAX_GCPS, dtype=int)]
+    return {_TIE_POINTS: ties} if ties else {}
+
+
 def only_tile(tiff: bytes) -> bytes:
     """The compressed tile of a TIFF that has one."""
     tags = read_tags(tiff)
@@ -68,8 +99,9 @@ def only_tile(tiff: bytes) -> bytes:
 def write_cog(file: IO[bytes], template: Tags, levels: list[Level], big: bool) -> None:
     """Write all directories, then the levels from the smallest up; as BigTIFF if it must be."""
     data_size = sum(level.spool.tell() for level in levels)
-    big = big or len(_header(template, levels, 0, big=True)) + data_size > CLASSIC_LIMIT
     header_size = len(_header(template, levels, 0, big))
+    if header_size + data_size > CLASSIC_LIMIT:
+        big, header_size = True, len(_header(template, levels, 0, big=True))
     file.write(_header(template, levels, header_size, big))
     for level in reversed(levels):
         level.spool.seek(0)

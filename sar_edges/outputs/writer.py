@@ -152,5 +152,5 @@ def _reporting(name: str) -> Iterator[None]:
 
 
 def _text(tag: object) -> str:
-    """A tag as valid Unicode, which a file name need not be."""
-    return str(tag).encode(errors="backslashreplace").decode()
+    """A tag as printable text, which a file name need not be."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in str(tag))
