@@ -44,7 +44,8 @@ def time_peer(case: Case, python: str) -> tuple[float, np.ndarray]:
     with TemporaryDirectory() as scratch:
         path = Path(scratch, "case.npz")
         np.savez(path, thresholds=PROTOCOL.levels, pred=case.maps["maps"], gts=case.annotations > 0)
-        seconds, counts = json.loads(subprocess.check_output([python, "-c", PEER, path]))
+        printed = subprocess.check_output([python, "-c", PEER, path])
+    seconds, counts = json.loads(printed.splitlines()[-1])  # its import prints warnings
     return seconds, np.array(counts)
 
 

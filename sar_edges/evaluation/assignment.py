@@ -7,7 +7,7 @@ vertices with a price, and each is cured by a search that seldom leaves its neig
 """
 
 import heapq
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit
@@ -82,7 +82,7 @@ def _settle(graph: Graph, matching: Matching, root: int, heap: list[tuple[int, i
     while True:
         base = distance + prices[near]
         for link in range(starts[near], starts[near + 1]):
-            far = ends[link]
+            far: Any = np.int64(ends[link])
             through = base + prices[far] - weights[link]
             if through < best and through < distances[far]:
                 if distances[far] == UNREACHED:
@@ -93,7 +93,7 @@ def _settle(graph: Graph, matching: Matching, root: int, heap: list[tuple[int, i
                 if stop < best:
                     best, last = stop, far
                 if through < best:
-                    heapq.heappush(heap, (through, np.int64(far)))
+                    heapq.heappush(heap, (through, far))
         while heap and heap[0][0] > distances[heap[0][1]]:
             heapq.heappop(heap)
         if not heap or heap[0][0] >= best:

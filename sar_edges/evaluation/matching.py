@@ -137,7 +137,7 @@ def _sweep(
         thin_in_place(pixels[:end], width, thinned, codes.copy())
         recalled = correct = kept = changes = 0
         for pixel in pixels[:end]:
-            kept += thinned[pixel]
+            kept += 1 if thinned[pixel] else 0
             if thinned[pixel] != previous[pixel]:
                 for annotator in range(len(vertex_of)):
                     if vertex_of[annotator, pixel] >= 0:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib import colormaps, rc_context
@@ -13,8 +14,9 @@ from sar_edges.evaluation.tables import Results
 from sar_edges.files import atomic_output, check_writable
 
 SUFFIXES = (".png", ".svg", ".pdf")
-_STYLE = {"text.parse_math": False}  # names are users' text
+_STYLE: Any = {"text.parse_math": False}  # names are users' text
 _PANEL_INCHES = 4
+_NAME_LENGTH = 36
 
 
 def check_plot(path: Path, overwrite: bool) -> None:
@@ -42,7 +44,7 @@ def plot_curves(results: Results, path: Path, overwrite: bool = False) -> None:
             *curve[:, curve[0] >= 0.01],  # below that, precision rests on a handful of pixels
             color=colour,
             linestyle=("-", "--", ":")[rank // 10 % 3],
-            label=f"[F={scores['ods']:.3f}] {name}",
+            label=f"[F={scores['ods']:.3f}] {_shortened(name)}",
         )
         axes.plot(scores["ods_recall"], scores["ods_precision"], "o", color=colour, markersize=4)
     axes.set(xlim=(0, 1), ylim=(0, 1), xlabel="Recall", ylabel="Precision", aspect="equal")
@@ -60,9 +62,16 @@ def plot_panels(panels: Mapping[str, np.ndarray], path: Path, overwrite: bool = 
     size = (columns * (width * inches + 0.2), rows * (height * inches + 0.45))
     figure = Figure(figsize=size, layout="constrained")
     for index, (title, image) in enumerate(panels.items(), 1):
-        axes = figure.add_subplot(rows, columns, index, title=title, xticks=[], yticks=[])
+        axes = figure.add_subplot(
+            rows, columns, index, title=_shortened(title), xticks=[], yticks=[]
+        )
         axes.imshow(image, cmap="gray", vmin=0, vmax=1)
     _save(figure, path, max(100, round(1 / inches)), overwrite)
+
+
+def _shortened(name: str) -> str:
+    """Long names are paths, which differ at their end."""
+    return name if len(name) <= _NAME_LENGTH else f"…{name[-_NAME_LENGTH:]}"
 
 
 def _save(figure: Figure, path: Path, dpi: int, overwrite: bool) -> None:

@@ -37,7 +37,7 @@ def strongest_edges(ridges: np.ndarray, share: float) -> np.ndarray:
     """Threshold so that `share` of the pixels remain after thinning, or all that can."""
     levels = np.unique(ridges[ridges > 0])[::-1].tolist() or [np.inf]
     wanted = round(share * ridges.size)
-    index = bisect_left(levels, wanted, key=lambda level: np.count_nonzero(thin(ridges >= level)))
+    index = bisect_left(levels, wanted, key=lambda level: int(thin(ridges >= level).sum()))
     return thin(ridges >= levels[min(index, len(levels) - 1)])
 
 
