@@ -7,6 +7,9 @@ from torch.nn import functional
 
 from sar_edges.models.network import Network
 
+MAX_LEVELS = 8
+MAX_LAYERS = 200
+
 
 def _normalised(inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.Sequential:
     convolution = nn.Conv2d(inputs, outputs, kernel, stride, (kernel - 1) // 2, bias=False)
@@ -47,6 +50,8 @@ class Compact(Network):
         super().__init__()
         if not len(widths) == len(encoder) == len(decoder) + 1:
             raise ValueError("encoder needs one entry per width, and decoder one fewer")
+        if sum(map(abs, [*encoder, *decoder])) > MAX_LAYERS or len(widths) > MAX_LEVELS:
+            raise ValueError(f"at most {MAX_LEVELS} levels and {MAX_LAYERS} residual layers")
         widths = [max(4, round(each * width)) for each in widths]
         self.auxiliary = auxiliary
         self.down = nn.ModuleList(

@@ -4,13 +4,13 @@ import json
 from dataclasses import asdict, dataclass, field, replace
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from safetensors import SafetensorError, safe_open
 
 from sar_edges.detection.thresholds import ThresholdTable
 from sar_edges.errors import ModelError, UsageError
-from sar_edges.models.spec import ModelSpec, gr_reach
+from sar_edges.models.spec import FrontEndName, ModelSpec, gr_reach
 
 FORMAT_VERSION = 1
 METADATA_KEY = "sar_edges"
@@ -109,7 +109,10 @@ def _parse(path: Path, fields: dict[str, Any]) -> ModelInfo:
     if not 0 < spec["width"] <= MAX_WIDTH:
         raise ValueError(f"width must be above 0 and at most {MAX_WIDTH:g}")
     options = dict(spec["options"])
-    if spec["architecture"] == "gr" and not ALPHA_RANGE[0] <= options["alpha"] <= ALPHA_RANGE[1]:
+    if spec["front_end"] not in get_args(FrontEndName):
+        raise ValueError("the front end is unknown")
+    has_alpha = spec["architecture"] == "gr" or "alpha" in options
+    if has_alpha and not ALPHA_RANGE[0] <= options["alpha"] <= ALPHA_RANGE[1]:
         raise ValueError("alpha is out of range")
     return ModelInfo(
         path=path,

@@ -75,6 +75,6 @@ def build_model(spec: ModelSpec) -> EdgeModel:
     network_class = pkgutil.resolve_name(ARCHITECTURES[spec.architecture])
     try:
         network = network_class(front_end.channels, spec.width, **spec.options)
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, OverflowError, RuntimeError) as error:
         raise ModelError(f"wrong options for {spec.architecture}: {error}") from error
     return EdgeModel(spec, front_end, network)

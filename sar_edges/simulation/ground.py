@@ -23,6 +23,18 @@ class Style:
     cluster_contrast: float = 0.0  # clusters of point targets are outlined as steps of this many dB
     label_blur: float = 0.9  # in pixels
 
+    def __post_init__(self) -> None:
+        smallest, largest = self.field_size
+        if not (0 < smallest <= largest and self.full_contrast > 0 and 0 < self.label_blur <= 8):
+            raise ValueError(
+                "field_size must be two rising sizes, full_contrast above 0, "
+                "and label_blur above 0 and at most 8"
+            )
+        if not all(
+            0 <= each <= 100 for each in (self.texture, self.clutter, self.cluster_contrast)
+        ):
+            raise ValueError("texture, clutter and cluster_contrast must lie between 0 and 100")
+
 
 @dataclass(frozen=True)
 class Ground:

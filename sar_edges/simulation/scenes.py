@@ -30,7 +30,7 @@ class SceneSampler:
         self.crop, self.device, self.seed = crop, torch.device(device), seed
         try:
             self.style = Style(**options)
-        except TypeError as error:
+        except (TypeError, ValueError) as error:
             known = ", ".join(vars(Style()))
             raise RecipeError(f"procedural scenes take the options {known}: {error}") from error
         self._round: tuple[int, int] | None = None
