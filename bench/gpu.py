@@ -11,7 +11,7 @@ import torch
 import sar_edges
 from bench.ground import SIDE, complex_rows
 from bench.measure import Row, best_of, print_table
-from bench.networks import full_size_msmsfnet
+from bench.networks import full_size_msmsfnet, run_eagerly
 from sar_edges.detection.pipeline import detect_strips
 from sar_edges.detection.settings import Settings
 from sar_edges.scenes import ReadOptions, open_scene
@@ -45,7 +45,7 @@ def _msmsfnet(folder: Path, image: np.ndarray, device: str, name: str) -> Row:
     model, path = full_size_msmsfnet(folder)
     model.to(device)
     with torch.inference_mode(), torch.autocast(device):
-        eager = best_of(3, lambda: model(torch.from_numpy(image)[None, None].to(device)).cpu())
+        eager = best_of(3, lambda: run_eagerly(model, image, device))
     options = {"scale": "amplitude", "threshold": 0.9, "device": device}
     ours = best_of(3, lambda: sar_edges.detect(image, path, **options))
     return Row(

@@ -35,13 +35,20 @@ def full_size_msmsfnet(folder: Path) -> tuple[EdgeModel, Path]:
     return model, path
 
 
+def run_eagerly(model: EdgeModel, image: np.ndarray, device: str = "cpu") -> torch.Tensor:
+    """The model's layers one after another, in torch's default memory layout."""
+    amplitude = torch.from_numpy(image)[None, None].to(device)
+    features = model.features(amplitude, torch.ones_like(amplitude)).contiguous()
+    return model.network(features)[-1].sigmoid().cpu()
+
+
 def msmsfnet(folder: Path, quick: bool) -> Iterator[Row]:
     model, path = full_size_msmsfnet(folder)
     side = 128 if quick else 320
     image = np.abs(complex_rows(side)[:side])
     torch.set_num_threads(count_cores())
     with torch.inference_mode():
-        eager = best_of(2, lambda: model(torch.from_numpy(image)[None, None]))
+        eager = best_of(2, lambda: run_eagerly(model, image))
     options = {"scale": "amplitude", "threshold": 0.9, "device": "cpu"}
     for name, precision in {
         "fp32": "float32",
