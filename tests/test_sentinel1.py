@@ -24,6 +24,7 @@ from safe_products import (
 from sar_edges.errors import InputError, UsageError
 from sar_edges.scenes import ReadOptions, is_scene, open_scene, scene_stem
 from sar_edges.scenes.sentinel1 import measurement
+from sar_edges.scenes.vsi import remote_stat
 from sar_edges.window import Window
 
 TWO = Layout(swaths=("IW1", "IW2"), pols=("VH", "VV"))
@@ -115,6 +116,7 @@ class RangeHandler(SimpleHTTPRequestHandler):
         self.send_response(206 if asked else 200)
         self.send_header("Content-Length", str(len(part)))
         self.send_header("Content-Range", f"bytes {first}-{first + len(part) - 1}/{len(content)}")
+        self.send_header("ETag", "v1")
         self.end_headers()
         return BytesIO(part)
 
@@ -149,6 +151,9 @@ def test_products_are_read_from_a_server(safe, zipped, monkeypatch):
             f"{url}/{tiff}",
         ):
             np.testing.assert_array_equal(read(source, swath="IW1")[0], expected)
+        assert remote_stat(f"{url}/{zipped.name}") == (zipped.stat().st_size, "v1")
+        with open_scene(f"{url}/{zipped.name}?token=secret") as scene:
+            assert "secret" not in str(scene.describe())
         for name in ("absent.zip", "absent.tif", "absent.h5", "absent.SAFE"):
             with pytest.raises(InputError, match=name):
                 read(f"{url}/{name}")

@@ -11,6 +11,8 @@ from sar_edges.scenes.scene import Channel, Pixels, widened
 from sar_edges.window import Window
 
 _PATCH = 64
+_SAMPLES = 4096
+_PIECE = 2**19  # pixels converted at a time: large temporaries cost page faults
 
 
 @dataclass
@@ -27,6 +29,7 @@ class Band:
     offset: float = 0.0
     mask: Callable[[Window], np.ndarray] | None = None  # true where valid
     convention: tuple[str, str] | None = None  # the scale that its producer uses, and who that is
+    block_rows: int = 1  # rows that are best read together
 
     @property
     def is_complex(self) -> bool:
@@ -53,11 +56,10 @@ class Band:
         found = np.empty(0)
         for count in (4, 24):  # look closer where nearly all is empty
             patches = [self.values(patch) for patch in _patches(self.shape, count)]
-            found = np.concatenate([values[valid] for values, valid in patches]).astype(float)
-            found = found[np.isfinite(found) & (found != 0)]
-            if found.size >= _PATCH or max(self.shape) <= count * _PATCH:
+            found = np.concatenate([v[valid & (v != 0) & np.isfinite(v)] for v, valid in patches])
+            if found.size >= _PATCH or max(self.shape) <= 2 * count * _PATCH:
                 break
-        return found
+        return found[:: found.size // _SAMPLES | 1]
 
 
 def _patches(shape: tuple[int, int], count: int) -> list[Window]:
@@ -94,34 +96,39 @@ def amplitude_channel(band: Band, scale: str) -> Channel:
 
     def read(window: Window) -> Pixels:
         padded = widened(window, kernels.FILL_RUN, kernels.FILL_RUN, band.shape)
-        values, valid = band.values(padded)
-        amplitude = _amplitude(values, scale)
-        zero = amplitude == 0
-        if scale == "db":
-            zero |= values == 0  # fill that was added after the conversion
-        if values.dtype.kind in "fc" or scale == "db":
-            valid &= np.isfinite(amplitude)
-        if not valid.all():
-            np.copyto(amplitude, 0, where=~valid)
+        amplitude = np.empty(padded.shape, np.float32)
+        valid, zero = np.empty(padded.shape, bool), np.empty(padded.shape, bool)
+        step = max(_PIECE // padded.width // band.block_rows, 1) * band.block_rows
+        for top in range(padded.row - padded.row % step, padded.row + padded.height, step):
+            piece = padded.intersection(padded._replace(row=top, height=step)) or padded
+            rows = piece.within(padded).slices
+            values, valid[rows] = band.values(piece)
+            _convert(values, scale, amplitude[rows], valid[rows], zero[rows])
         if zero.any():
-            kernels.clear_fill(np.ascontiguousarray(zero), amplitude, valid)
+            kernels.clear_fill(zero, amplitude, valid)
         inside = window.within(padded).slices
         return amplitude[inside], valid[inside]
 
     return read
 
 
-def _amplitude(values: np.ndarray, scale: str) -> np.ndarray:
-    amplitude = np.empty(values.shape, np.float32)
+def _convert(
+    values: np.ndarray, scale: str, amplitude: np.ndarray, valid: np.ndarray, zero: np.ndarray
+) -> None:
+    """Fill in amplitude and where it may be zero fill, and invalidate what is not finite."""
     exact = np.result_type(values, np.float32)
     with np.errstate(all="ignore"):
         if values.dtype.kind == "c":
-            return np.abs(values, out=amplitude)
-        if scale == "db":
-            return np.exp(np.multiply(values, np.log(10) / 20, dtype=float), out=amplitude)
-        if values.dtype.kind in "if":  # subtracting noise leaves some samples below zero
-            values = np.maximum(values, 0, dtype=exact)
-        if scale == "intensity":
-            return np.sqrt(values, out=amplitude, dtype=exact)
-        amplitude[...] = values
-    return amplitude
+            np.abs(values, out=amplitude)
+        elif scale == "db":
+            np.exp(np.multiply(values, np.log(10) / 20, dtype=float), out=amplitude)
+        elif scale == "intensity":  # subtracting noise leaves some samples below zero
+            np.sqrt(np.maximum(values, 0, dtype=exact), out=amplitude)
+        else:
+            np.maximum(values, 0, dtype=exact, out=amplitude)
+    np.equal(amplitude, 0, out=zero)
+    if scale == "db":
+        zero |= values == 0  # fill that was added after the conversion
+    valid &= np.isfinite(amplitude)
+    if not valid.all():
+        np.copyto(amplitude, 0, where=~valid)

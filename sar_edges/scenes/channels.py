@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,10 +31,10 @@ def scene_of_bands(
 ) -> Scene:
     """The scene of the bands that the options choose. `colour` says that they may be RGB."""
     check_size(name, bands[0].shape)
-    details = {"format": kind, "bands": [_describe(band) for band in bands]}
+    details: dict[str, Any] = {"format": kind, "bands": [_describe(band) for band in bands]}
     if options.optical:
         readers = [
-            _optical_channel(band) for band in (bands[:3] if len(bands) > 2 else bands[:1] * 3)
+            _optical_channel(band) for band in (bands[:3] if len(bands) > 2 else [bands[0]] * 3)
         ]
         return Scene(name, bands[0].shape, readers, f"{kind}, optical", details=details)
     if colour and not (options.bidx or options.stack) and _differ(bands[:3]):

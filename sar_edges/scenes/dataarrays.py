@@ -43,6 +43,7 @@ def open_dataarray(source: Any, options: ReadOptions) -> Scene:
         labels = [c.item() for c in plane.coords.values() if c.ndim == 0 and c.dtype.kind in "UO"]
         own = long_name if isinstance(long_name, str) else long_name[index % len(long_name)]
         band.name = " ".join(str(word) for word in (*labels, own, source.name) if word)
+        band.block_rows = band.shape[0]  # a lazy array pays for each access
         band.unit = str(attrs.get("units", ""))
         band.nodata = attrs.get("_FillValue", attrs.get("nodata"))
         band.gain, band.offset = attrs.get("scale_factor", 1.0), attrs.get("add_offset", 0.0)
@@ -55,7 +56,7 @@ def like(source: Any, scene: Scene, values: np.ndarray, name: str) -> Any:
     dims, looks = _image_dims(source), scene.details.get("looks", (1, 1))
     coords = source.coords.to_dataset()
     coords = coords.drop_dims([dim for dim in coords.dims if dim not in dims])
-    cells = {}
+    cells: dict[str, int] = {}
     for dim, span, count in zip(dims, scene.window.slices, looks, strict=True):
         if dim in coords.dims:
             coords = coords.isel({dim: slice(span.start * count, span.stop * count)})

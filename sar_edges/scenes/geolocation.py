@@ -4,6 +4,8 @@ Pixel coordinates are continuous and count from the corner of the scene's full g
 the centre of pixel (r, c) is at (r + 0.5, c + 0.5).
 """
 
+import math
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -110,6 +112,9 @@ class Geolocation:
         """Metres per row and per column in the middle of a grid, or None if that is unknown."""
         if self.crs is None:
             return None
+        if self.affine and re.fullmatch(r"EPSG:32[67]\d\d", self.crs):  # UTM is true to 0.1%
+            a, b, _, d, e, _ = self.affine[:6]
+            return math.hypot(b, e), math.hypot(a, d)
         rows, cols = shape[0] / 2 + np.array([0, 1, 0]), shape[1] / 2 + np.array([0, 0, 1])
         centre, *neighbours = to_cartesian(*self.lonlat(rows, cols), 0.0)
         down, across = np.linalg.norm(neighbours - centre, axis=1).tolist()
@@ -156,7 +161,7 @@ class Grid:
 
     def __call__(self, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
         arrays = self.rows, self.cols, self.values, rows, cols
-        return bilinear(*(np.require(array, float, "CW") for array in arrays))
+        return bilinear(*(np.require(array, float, ("C", "W")) for array in arrays))
 
 
 def geodetic_locator(cartesian: Callable[..., np.ndarray], longitude: float) -> Locator:

@@ -52,7 +52,7 @@ def dataset_bands(path: str, dataset: h5py.Dataset) -> list[Band]:
             with damage_reported(path):
                 return band.read(window)
 
-        return replace(band, read=read)
+        return replace(band, read=read, block_rows=max((dataset.chunks or (1,))[:-1] or (1,)))
 
     return [guarded(band) for band in array_bands(path, lambda: dataset)]
 

@@ -62,7 +62,7 @@ def _transposed(band: Band) -> Band:
     def read(window: Window) -> np.ndarray:
         return band.read(Window(window.row, window.col, window.height, window.width)).T
 
-    return replace(band, read=read, shape=band.shape[::-1])
+    return replace(band, read=read, shape=band.shape[::-1], block_rows=band.shape[1])
 
 
 def _choose(

@@ -61,6 +61,8 @@ def _open(source: Source, options: ReadOptions, resources: ExitStack) -> Scene:
         path = os.fspath(source)
         scene = _open_path(path, options, resources)
         scene.files = scene.files or (path,)
+        if is_remote(path):  # the name goes into outputs, and a URL may carry a secret
+            scene.name = re.sub(r"(?<=://)[^/@]*@|(?<!/vsicurl)\?[^}]*", "", path)
         return scene
     if dataarrays.is_dataarray(source):
         return dataarrays.open_dataarray(source, options)

@@ -35,7 +35,7 @@ class ReadOptions:
     optical: bool = False  # red, green and blue in 0..1, for an optical model
 
     def __post_init__(self) -> None:
-        canonical = {
+        canonical: dict[str, Any] = {
             "scale": _choice("--scale", self.scale, SCALES),
             "dem_datum": self.dem_datum and self.dem_datum.strip().lower(),
             "swath": _words(self.swath),

@@ -8,7 +8,7 @@ _SCENE_SUFFIXES = {
     ".tif", ".tiff", ".gtiff", ".vrt", ".img", ".jp2", ".ntf", ".nitf", ".png", ".jpg", ".jpeg",
     ".pgm", ".bmp", ".npy", ".mat", ".h5", ".hdf5", ".he5", ".nc", ".dim", ".safe",
 }  # fmt: skip
-_REMOTE = re.compile(r"/vsi|[a-z][a-z0-9+]+://|[A-Z][A-Za-z0-9_]+:[\"/A-Za-z]")
+_REMOTE = re.compile(r"/vsi|[a-z][a-z0-9+]+://|[A-Z][A-Za-z0-9_]+:[\"/\w]")
 MEASUREMENT = re.compile(r"(?:^|/)measurement/[^/.][^/]*\.tiff?$", re.IGNORECASE)
 
 

@@ -3,8 +3,9 @@
 import math
 import os
 import warnings
+from collections.abc import Callable
 from contextlib import ExitStack
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 import rasterio
@@ -29,6 +30,7 @@ from sar_edges.window import Window
 
 CACHE_BYTES = 128 * 2**20
 MAX_BLOCK_PIXELS = 2**28
+_CHIP_PIXELS = 2**19  # a raster this small is decoded once and kept
 # By default these drivers make up the missing part of a truncated file.
 _STRICT = {
     "PNG": {"GDAL_PNG_WHOLE_IMAGE_OPTIM": False},
@@ -95,6 +97,7 @@ def raster_bands(dataset: DatasetReader) -> list[Band]:
         masked = not {MaskFlags.all_valid, MaskFlags.nodata} & set(flags)
         band = Band(read, dataset.shape, dtype, label or "", unit or "", nodata, gain, offset)
         band.mask = read.mask if masked else None
+        band.block_rows = dataset.block_shapes[0][0]
         band.convention = producer_convention(name, tags, dtype)
         bands.append(band)
     return bands
@@ -106,9 +109,19 @@ class _Reader:
     def __init__(self, dataset: DatasetReader, index: int) -> None:
         self.dataset, self.index = dataset, index
         self.settings = _STRICT.get(dataset.driver, {})
+        self.is_chip = math.prod(dataset.shape) * dataset.count <= _CHIP_PIXELS
 
-    def __call__(self, window: Window, masks: bool = False) -> np.ndarray:
-        read = self.dataset.read_masks if masks else self.dataset.read
+    def __call__(self, window: Window) -> np.ndarray:
+        return self._chip[window.slices] if self.is_chip else self._read(self.dataset.read, window)
+
+    def mask(self, window: Window) -> np.ndarray:
+        return self._read(self.dataset.read_masks, window) != 0
+
+    @cached_property
+    def _chip(self) -> np.ndarray:
+        return self._read(self.dataset.read, whole(self.dataset.shape))
+
+    def _read(self, read: Callable[..., np.ndarray], window: Window) -> np.ndarray:
         try:
             with rasterio.Env(**self.settings):  # also keeps GDAL from printing its errors
                 return read(self.index, window=rasterio.windows.Window(*window))
@@ -118,8 +131,19 @@ class _Reader:
                 f"({error.__cause__ or error})"
             ) from error
 
-    def mask(self, window: Window) -> np.ndarray:
-        return self(window, masks=True) != 0
+
+def source_files(dataset: DatasetReader) -> tuple[str, ...]:
+    """The files behind a dataset. GDAL's own list stops at a VRT inside a VRT."""
+    found = dict.fromkeys(dataset.files)
+    nested = dataset.files[1:] if dataset.driver == "VRT" else []
+    for name in nested:  # grows as it is walked
+        if name.lower().endswith(".vrt"):
+            with ExitStack() as resources:
+                inner = open_dataset(name, resources).files
+            inner = [each if is_remote(each) else os.path.realpath(each) for each in inner]
+            nested += [each for each in inner if each not in found]
+            found |= dict.fromkeys(inner)
+    return tuple(found)
 
 
 def crs_text(crs: CRS | None) -> str | None:
@@ -167,7 +191,7 @@ def open_raster(path: str, options: ReadOptions, resources: ExitStack) -> Scene:
     if limits := limits_for_crop(tags, dataset.dtypes[0]):
         scene.readers = [without_dark_border(each, scene.shape, limits) for each in scene.readers]
     scene.geolocation = raster_geolocation(dataset)
-    scene.files = tuple(dataset.files)
+    scene.files = source_files(dataset)
     scene.start_time, scene.end_time = (
         parse_time(next((tags[key] for key in keys if key in tags), None))
         for keys in (_START_TAGS, _END_TAGS)

@@ -1,5 +1,6 @@
 """What applies to a scene of any format: stacking, multilooking, and choosing a part."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -37,13 +38,12 @@ def stacked(dates: Sequence[Scene]) -> Scene:
 
 
 def _misplaced(first: Scene, other: Scene) -> bool:
-    """Whether the geolocation puts two scenes of one size over a pixel apart."""
-    if not (first.geolocation and other.geolocation):
+    """Whether their transforms put two scenes of one size over half a pixel apart."""
+    here, there = (scene.geolocation and scene.geolocation.affine for scene in (first, other))
+    if not (here and there):
         return False
-    rows, cols = np.array([0, first.shape[0], 1]), np.array([0, first.shape[1], 1])
-    here, there = (np.array(scene.geolocation.xy(rows, cols)) for scene in (first, other))  # type: ignore[union-attr]
-    diagonal = np.linalg.norm(here[:, 2] - here[:, 0])
-    return bool(np.linalg.norm(here - there, axis=0).max() > 0.7 * diagonal)
+    corners = (0, 0), first.shape[::-1]
+    return any(math.dist(~here @ there @ corner, corner) > 0.5 for corner in corners)
 
 
 def multilooked(scene: Scene, looks: tuple[int, int]) -> Scene:
@@ -77,8 +77,9 @@ def _averaged(channel: Channel, down: int, across: int) -> Channel:
         for top in range(0, window.height, step):
             rows = min(step, window.height - top)
             corner = window.col * across, (window.row + top) * down
-            fine = channel(Window(*corner, window.width * across, rows * down))
-            coarse = average_intensity(*map(np.ascontiguousarray, fine), down, across)
+            source = Window(*corner, window.width * across, rows * down)
+            fine, fine_valid = map(np.ascontiguousarray, channel(source))
+            coarse = average_intensity(fine, fine_valid, down, across)
             amplitude[top : top + rows], valid[top : top + rows] = coarse
         return amplitude, valid
 
@@ -90,7 +91,7 @@ def _averaged_speckle(speckle: Speckle, down: int, across: int) -> Speckle:
         """The gain in looks, and the correlation of neighbouring cells."""
         spectrum = Spectrum.with_correlation(correlation)
         by_lag = np.array([spectrum.correlation(lag) for lag in range(min(2 * count, 16))] + [0])
-        lags = np.subtract.outer(np.arange(count), np.arange(count))
+        lags: np.ndarray = np.subtract.outer(np.arange(count), np.arange(count))
         within, between = (by_lag.take(abs(lags + gap), mode="clip").sum() for gap in (0, count))
         return float(count**2 / within), float(between / within)
 

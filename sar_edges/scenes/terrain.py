@@ -10,7 +10,7 @@ from sar_edges.errors import InputError, UsageError
 from sar_edges.scenes.earth import LONLAT, reproject, unwrap
 from sar_edges.scenes.geolocation import Grid, lattice
 from sar_edges.scenes.paths import is_remote
-from sar_edges.scenes.rasters import crs_text, open_dataset, raster_bands
+from sar_edges.scenes.rasters import crs_text, open_dataset, raster_bands, source_files
 from sar_edges.scenes.scene import Scene, whole
 from sar_edges.window import Window
 
@@ -28,7 +28,7 @@ class Surface:
         dataset = open_dataset(path, resources)
         if not (dataset.count and dataset.crs) or dataset.transform.is_degenerate:
             raise InputError(f"{path} is not a raster of heights with a CRS and a transform")
-        self.path, self.files = path, tuple(dataset.files)
+        self.path, self.files = path, source_files(dataset)
         self._band = raster_bands(dataset)[0]
         self._crs, self._inverse = crs_text(dataset.crs), ~dataset.transform
         self._middle = sum(dataset.bounds[::2]) / 2 if dataset.crs.is_geographic else None

@@ -20,6 +20,9 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "VSIFSeekL": (c_int, c_void_p, c_uint64, c_int),
     "VSIFTellL": (c_uint64, c_void_p),
     "VSIFCloseL": (c_int, c_void_p),
+    "VSIGetFileMetadata": (c_void_p, c_char_p, c_char_p, c_void_p),
+    "CSLFetchNameValue": (c_char_p, c_void_p, c_char_p),
+    "CSLDestroy": (None, c_void_p),
 }
 
 
@@ -95,3 +98,19 @@ def file_size(path: str) -> int | None:
             return file.seek(0, os.SEEK_END)
     except OSError:
         return None
+
+
+def remote_stat(path: str) -> tuple[int, str] | None:
+    """A remote file's size, and text that changes when it does; None if it is not there."""
+    size = file_size(path)
+    if size is None:
+        return None
+    outer = vsi_path(path)
+    if inside := re.match(r"(?i)/vsi(?:zip|tar)/(?:\{(.+)\}|(.+?\.(?:zip|tar|tgz)))", outer):
+        outer = inside[1] or inside[2]
+    if os.path.exists(outer):
+        return size, str(os.stat(outer).st_mtime_ns)
+    headers = _gdal().VSIGetFileMetadata(os.fsencode(outer), b"HEADERS", None)
+    stamps = [_gdal().CSLFetchNameValue(headers, key) for key in (b"ETag", b"Last-Modified")]
+    _gdal().CSLDestroy(headers)
+    return size, b" ".join(filter(None, stamps)).decode(errors="replace")

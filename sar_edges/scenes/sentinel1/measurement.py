@@ -43,6 +43,7 @@ def open_measurement(
     if entry and entry.compress_type == zipfile.ZIP_DEFLATED and (start := _plain_start(dataset)):
         file = resources.enter_context(open_bytes(product.root))
         band.read = _InflatedRows(dataset, _AsGzip(file, entry), start, band.read)
+        band.block_rows = dataset.height  # so that it sees how tall the reads are
     return amplitude_channel(band, "amplitude")
 
 
@@ -126,7 +127,7 @@ class _InflatedRows:
         # Near the end, go on to it: that is where the checksum is.
         while self.next_row < (height if stop > height - 4 * _CHUNK_ROWS else stop):
             chunk = np.empty((min(_CHUNK_ROWS, height - self.next_row), width), self.stored)
-            if self.stream.readinto(chunk.reshape(-1).view(np.uint8)) != chunk.nbytes:
+            if self.stream.readinto(chunk.reshape(-1).view(np.uint8).data) != chunk.nbytes:
                 raise EOFError("it ends early")
             if self.next_row >= oldest:
                 self.chunks[self.next_row] = chunk
