@@ -169,6 +169,21 @@ def test_a_labels_nodata_is_unknown_unless_it_is_zero(tmp_path):
         assert read_annotations(tmp_path / "label.tif").ravel() == pytest.approx(expected)
 
 
+@pytest.mark.parametrize("dtype", ["float64", "int64"])
+def test_labels_as_gis_tools_rasterise_them(tmp_path, dtype):
+    rasterio = pytest.importorskip("rasterio")
+    with rasterio.open(tmp_path / "a.tif", "w", "GTiff", 3, 1, 1, dtype=dtype, nodata=9) as file:
+        file.write(np.array([[[0, 1, 9]]], dtype))
+    assert read_annotations(tmp_path / "a.tif").tolist() == [[[0, 1, -1]]]
+
+
+def test_sar_rasters_are_not_taken_for_photographs(tmp_path):
+    for pixels in (np.float32([[-12, -3]]), np.complex64([[1, 1j]])):
+        np.save(tmp_path / "scene.npy", pixels)
+        with pytest.raises(InputError, match="rasters"):
+            read_image(tmp_path / "scene.npy")
+
+
 def test_deep_grey_images_are_scaled_rather_than_clipped(tmp_path):
     save(tmp_path / "deep.png", np.uint16([[0, 800, 4000]]))
     assert read_image(tmp_path / "deep.png").tolist() == [[[0] * 3, [51] * 3, [255] * 3]]

@@ -11,7 +11,7 @@ from toy_data import box, boxes, toy_recipe
 from sar_edges.training.batches import prefetched
 from sar_edges.training.crops import Album, choose_views, cut_pixels, draw_labels, trace
 from sar_edges.training.recipe import Augment
-from sar_edges.training.sources import open_source
+from sar_edges.training.sources import labelled_samples, open_source
 
 CPU = torch.device("cpu")
 EIGHT = np.ones((3, 3))
@@ -106,6 +106,13 @@ def test_speckle_is_fresh_white_and_added_last(folder):
     assert abs((noise * other_noise).nanmean()) < 0.01
     assert (~batch.valid).any()
     assert not batch.image[~batch.valid].any() and (batch.labels[~batch.valid] == -1).all()
+
+
+def test_folders_are_excluded_by_their_names_within_the_set(tmp_path):
+    for variant in ("plain", "scale_05"):
+        boxes(tmp_path / "set_05" / variant, 2)
+    recipe = toy_recipe(tmp_path / "set_05", data={"exclude": "*_05", "split": "all"})
+    assert [each.image.parts[-3] for each in labelled_samples(recipe)] == ["plain"] * 2
 
 
 def test_optical_models_see_the_clean_photograph(folder):

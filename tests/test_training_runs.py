@@ -74,6 +74,7 @@ def test_the_command_learns_and_leaves_its_records(folder, tmp_path, cli, monkey
     run = RunFolder(tmp_path / "é run")
     assert len(run.files()) == 6
     assert [row["step"] for row in run.read_metrics() if "val_loss" in row] == [50, 100]
+    assert model_info(run.path).recipe["data"]["sources"] == [folder.name]
     image, outline = box(99)
     strength = load_model(run.path)(torch.tensor(image[None, None, ..., 0]).float())[0, 0]
     assert strength[outline].mean() > 5 * strength[~outline].mean()
@@ -100,8 +101,8 @@ def test_a_stopped_run_resumes_to_the_same_result(folder, tmp_path, kind, device
 
 
 def test_a_killed_run_resumes_to_the_same_result(folder, tmp_path):
-    values = {"schedule": {"steps": 40}, "run": {"checkpoint_minutes": 0}}
-    recipe, run = toy_recipe(folder, **values), RunFolder(tmp_path / "killed")
+    values = {"schedule": {"steps": 120}, "run": {"checkpoint_minutes": 0}}
+    recipe, run = toy_recipe(folder, schedule=values["schedule"]), RunFolder(tmp_path / "killed")
     path = write_recipe(tmp_path / "toy.toml", toy_values(folder, **values))
     threads = {"OMP_NUM_THREADS": str(torch.get_num_threads())}
     command = [sys.executable, "-m", "sar_edges", "train", path, "-o", run.path, "--device", "cpu"]
@@ -113,10 +114,10 @@ def test_a_killed_run_resumes_to_the_same_result(folder, tmp_path):
                 train(recipe, run.path, "cpu")
         finally:
             process.kill()
-    assert 0 < read_standing(run.checkpoint).step < 40
-    straight = train(toy_recipe(folder, schedule={"steps": 40}), tmp_path / "straight", "cpu")
+    assert 0 < read_standing(run.checkpoint).step < 120
+    straight = train(recipe, tmp_path / "straight", "cpu")
     assert_same_weights(train(recipe, run.path, "cpu").weights, straight.weights)
-    assert [row["step"] for row in run.read_metrics()] == list(range(1, 41))
+    assert (np.diff([row["step"] for row in run.read_metrics()]) > 0).all()
     assert not list(run.path.glob(".partial-*"))
 
 

@@ -31,7 +31,7 @@ class Member:
     def read_bytes(self) -> bytes:
         """The file's content."""
         with _opened(self.pack) as pack:
-            return pack[self.key][()].tobytes()
+            return _bounded(pack, self.key)[()].tobytes()
 
     def __str__(self) -> str:
         return f"{self.name}{self.suffix} in {self.pack}"
@@ -60,7 +60,7 @@ def read_pack(path: Path, modality: str) -> list[Sample]:
                 split,
             )
             for number, (name, split, image_suffix, label_suffix) in enumerate(
-                pack["index"].asstr()[()]
+                _bounded(pack, "index").asstr()[()]
             )
         ]
 
@@ -100,6 +100,12 @@ def _encode_label(sample: Sample) -> tuple[str, bytes]:
     return BITS_SUFFIX, stream.getvalue()
 
 
+def _bounded(pack: Any, key: str) -> Any:
+    if pack[key].nbytes > pack.id.get_filesize():
+        raise ValueError(f"{key} claims to be larger than the file")
+    return pack[key]
+
+
 @contextmanager
 def _opened(path: Path) -> Iterator[Any]:
     import h5py
@@ -107,12 +113,15 @@ def _opened(path: Path) -> Iterator[Any]:
     try:
         with h5py.File(path) as pack:
             if str(pack.attrs.get("format")) != FORMAT:
-                raise InputError(f"{path} is not a pack; make one with `sar-edges pack`")
+                raise InputError(
+                    f"{path} is not a pack; make one with `sar-edges pack` or, to train on a set "
+                    'from `sar-edges simulate`, give data.kind = "speckled"'
+                )
             if pack.attrs["version"] != VERSION:
                 raise InputError(
                     f"{path} is a pack of version {pack.attrs['version']}, and this release reads "
                     f"version {VERSION}; upgrade sar-edges"
                 )
             yield pack
-    except (OSError, KeyError, ValueError, TypeError) as error:
+    except (OSError, KeyError, ValueError, TypeError, AttributeError) as error:
         raise InputError(f"{path} is damaged ({error}); pack the data set again") from error

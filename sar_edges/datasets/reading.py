@@ -15,7 +15,9 @@ BITS_SUFFIX = ".bits"  # binary annotations, as a pack holds them
 SUFFIXES = {
     ".jpg", ".jpeg", ".png", ".bmp", ".pgm", ".ppm", ".webp", ".tif", ".tiff", ".npy", ".mat",
 }  # fmt: skip
+MAX_RASTER_PIXELS = 1 << 26
 _GDAL_NODATA_TAG = 42113
+_SAR_HINT = 'SAR rasters train with data.kind = "rasters"'
 
 
 class File(Protocol):
@@ -32,7 +34,9 @@ def read_image(file: File) -> np.ndarray:
     with _decoding(file, "an image") as stream:
         pixels = np.nan_to_num(_read_pixels(stream, file.suffix)[0])
         if pixels.dtype != np.uint8:
-            pixels = np.clip(pixels * (255 / (float(pixels.max()) or 1)), 0, 255).round()
+            if pixels.min() < 0:
+                raise ValueError(f"it has negative values; {_SAR_HINT}")
+            pixels = (pixels * (255 / (float(pixels.max()) or 1))).round()
         return np.broadcast_to(pixels, (*pixels.shape[:2], 3)).astype(np.uint8)
 
 
@@ -65,7 +69,7 @@ def _decoding(file: File, kind: str) -> Iterator[BytesIO]:
         yield stream
     except Exception as error:  # the decoders raise a dozen unrelated types
         cause = "unknown format" if isinstance(error, Image.UnidentifiedImageError) else error
-        raise InputError(f"{file} cannot be read as {kind} ({cause}); replace it") from error
+        raise InputError(f"{file} cannot be read as {kind} ({cause})") from error
 
 
 def _read_pixels(stream: BytesIO, suffix: str) -> tuple[np.ndarray, float]:
@@ -73,14 +77,35 @@ def _read_pixels(stream: BytesIO, suffix: str) -> tuple[np.ndarray, float]:
     if suffix.lower() == ".npy":
         pixels, nodata = np.load(stream), np.nan
     else:
-        with Image.open(stream) as opened:
-            nodata = float(getattr(opened, "tag_v2", {}).get(_GDAL_NODATA_TAG, "nan"))
-            image = ImageOps.exif_transpose(opened)
-        pixels = np.asarray(image if image.mode[0] in "IF" else image.convert("RGB"))
+        try:
+            pixels, nodata = _read_picture(stream)
+        except Image.UnidentifiedImageError:
+            if suffix.lower() not in (".tif", ".tiff"):
+                raise
+            pixels, nodata = _read_raster(stream)
+    if np.iscomplexobj(pixels):
+        raise ValueError(f"it is complex; {_SAR_HINT}")
     if pixels.ndim not in (2, 3) or pixels.shape[2:] not in [(), (1,), (3,)]:
         raise ValueError(f"its shape is {pixels.shape}")
     # Rasterised lines are usually saved with nodata=0, which there means "no edge".
     return np.atleast_3d(pixels), nodata or np.nan
+
+
+def _read_picture(stream: BytesIO) -> tuple[np.ndarray, float]:
+    with Image.open(stream) as opened:
+        nodata = float(getattr(opened, "tag_v2", {}).get(_GDAL_NODATA_TAG, "nan"))
+        image = ImageOps.exif_transpose(opened)
+    return np.asarray(image if image.mode[0] in "IF" else image.convert("RGB")), nodata
+
+
+def _read_raster(stream: BytesIO) -> tuple[np.ndarray, float]:
+    """A TIFF beyond Pillow, such as the 64-bit ones that gdal_rasterize and rasterio write."""
+    from rasterio import MemoryFile
+
+    with MemoryFile(stream.getvalue()) as memory, memory.open(driver="GTiff") as raster:
+        if raster.count * raster.height * raster.width > MAX_RASTER_PIXELS:
+            raise ValueError(f"it has over {MAX_RASTER_PIXELS:,} pixels")
+        return np.moveaxis(raster.read(), 0, -1), raster.nodata
 
 
 def _read_boundaries(stream: BytesIO) -> np.ndarray:

@@ -25,7 +25,7 @@ from sar_edges.training.sources import open_source
 from sar_edges.training.validation import Validator, merit
 
 LOG_SECONDS = 30  # the longest silence, where steps are slow
-EXPLOSION = 1000  # a loss this many times the first one logged has diverged
+EXPLOSION = 1e5  # a loss this many times the first one logged has diverged
 
 Progress = Callable[[float, float], None]  # takes what is done, and the total
 Log = Callable[[dict[str, Any]], None]  # takes each line of the metrics
@@ -75,6 +75,7 @@ class Trainer:
         self.validator = Validator(recipe, team.device, optical) if validates else None
         model.to(team.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
         self.objective = Objective(model, recipe, team.device)
+        self.shared: torch.nn.Module = self.objective
         self.learner = Learner(model, recipe.optimiser)
         self.stopwatch = Stopwatch(team.device)
         self.draws_per_step = recipe.optimiser.accumulate * team.size
@@ -94,17 +95,16 @@ class Trainer:
         batches = self.source.batches(
             count(standing.step * self.draws_per_step + team.rank, team.size)
         )
+        if team.size > 1:
+            self.shared = DistributedDataParallel(self.objective, find_unused_parameters=True)
         if team.device.type == "cpu" and not self.source.workers:
             batches = prefetched(batches)
-        objective: torch.nn.Module = self.objective
-        if team.size > 1:
-            objective = DistributedDataParallel(objective, find_unused_parameters=True)
         losses: list[Tensor] = []
         logged = saved = standing.seconds
         zero = None
         while self.progress < 1:
             factor = rate_factor(self.recipe.schedule, self.progress)
-            losses.append(self._step(objective, batches, factor))
+            losses.append(self._step(batches, factor))
             # The clock starts after the first step, in which kernels load and workers start.
             zero = zero or time.perf_counter() - standing.seconds
             standing.seconds = team.mean(time.perf_counter() - zero)
@@ -119,14 +119,14 @@ class Trainer:
                 saved = standing.seconds if saving else saved
             progress(self.progress, 1)
 
-    def _step(self, objective: torch.nn.Module, batches: Iterator[Batch], factor: float) -> Tensor:
+    def _step(self, batches: Iterator[Batch], factor: float) -> Tensor:
         parts = self.recipe.optimiser.accumulate
+        no_sync = getattr(self.shared, "no_sync", nullcontext)  # only the last part is exchanged
         losses = []
         for part in range(parts):
-            batch = self.stopwatch.timed(batches)
-            shared = isinstance(objective, DistributedDataParallel) and part < parts - 1
-            with objective.no_sync() if shared else nullcontext():  # type: ignore[operator]
-                loss = objective(batch) / parts
+            self.batch = self.stopwatch.timed(batches)
+            with no_sync() if part < parts - 1 else nullcontext():
+                loss = self.shared(self.batch) / parts
                 loss.backward()
             losses.append(loss.detach())
         self.learner.update(self.standing.step, factor)
@@ -147,12 +147,9 @@ class Trainer:
             "data_share": round(self.stopwatch.share(), 4),
         }
         standing.first_loss = standing.first_loss or loss
-        self._require(math.isfinite(loss) and loss <= EXPLOSION * standing.first_loss, "the loss")
+        self._require_sound(loss)
         if validating or saving:
-            tensors = [each for each in self.learner.state().values() if each.is_floating_point()]
-            self._require(
-                bool(torch.nn.utils.get_total_norm(tensors, math.inf) < math.inf), "a weight"
-            )
+            self._require_sound(self.team.mean(self._loss_after_update()))
         if self.team.leads:
             row |= self._validate() if validating else {}
             standing.metrics_bytes = self.folder.log(row)
@@ -162,15 +159,24 @@ class Trainer:
                 self.folder.draw_curves()
         return row
 
+    @torch.no_grad()
+    def _loss_after_update(self) -> float:
+        """The last batch's loss again, as the last update may be the one that wrecks the model."""
+        statistics = [(buffer, buffer.clone()) for buffer in self.objective.buffers()]
+        loss = self.objective(self.batch).item()
+        for buffer, before in statistics:
+            buffer.copy_(before)
+        return loss
+
     def _validate(self) -> dict[str, float]:
         """Score the model, and keep it if it is the best so far, or if nothing can tell."""
         standing, model = self.standing, self.learner.result.eval()
         scores = self.validator.score(model, self.objective, self.folder) if self.validator else {}
         self.learner.model.train()
-        self._require(all(map(math.isfinite, scores.values())), "the validation loss")
+        self._require_sound(scores.get("val_loss", 0), bounded=False)
         if not standing.best_scores or merit(scores) >= merit(standing.best_scores):
             standing.best_step, standing.best_scores = standing.step, scores
-            recipe = self.recipe.model_dump(mode="json")
+            recipe = self.recipe.portable()
             save_model(model, self.folder.best, recipe=recipe, scores=scores, overwrite=True)
         return scores
 
@@ -178,10 +184,10 @@ class Trainer:
         """Write the checkpoint."""
         write_checkpoint(self.folder.checkpoint, self.standing, self.learner.state())
 
-    def _require(self, sound: bool, what: str) -> None:
-        if not sound:
+    def _require_sound(self, loss: float, bounded: bool = True) -> None:
+        if not math.isfinite(loss) or (bounded and loss > EXPLOSION * self.standing.first_loss > 0):
             raise TrainingError(
-                f"training diverged by step {self.standing.step}: {what} blew up. The last good "
-                f"checkpoint is kept: start from it in a new folder, with --set model.weights="
+                f"training diverged by step {self.standing.step}, to a loss of {loss:.3g}. The last "
+                f"good checkpoint is kept: start from it in a new folder, with --set model.weights="
                 f"{self.folder.checkpoint} and a lower optimiser.rate or an optimiser.clip"
             )

@@ -1,5 +1,6 @@
 """What a training recipe may say. docs/training.md explains each key."""
 
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
@@ -14,6 +15,14 @@ from sar_edges.speckle import SENSORS
 
 def _listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
+
+
+def _portable(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _portable(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_portable(each) for each in value]
+    return Path(value).name if isinstance(value, str) and Path(value).is_absolute() else value
 
 
 def _span(least: float, most: float) -> AfterValidator:
@@ -64,6 +73,7 @@ class Data(Table):
     kind: Literal["photographs", "scenes", "speckled", "rasters", "classes"] = "photographs"
     sources: Texts = Field(default_factory=list)
     split: str = "fit"
+    exclude: Texts = Field(default_factory=list)
     modality: Literal["rgb", "hha"] = "rgb"
     scale: Literal["amplitude", "intensity", "db"] | None = None
     colour: bool = True
@@ -189,6 +199,10 @@ class Recipe(Table):
     validation: Validation = Validation()
     run: Run = Run()
 
+    def portable(self) -> dict[str, Any]:
+        """The recipe for a weights file, which may be shared: absolute paths are cut to names."""
+        return _portable(self.model_dump(mode="json"))
+
     @model_validator(mode="after")
     def _check_together(self) -> Self:
         kind = self.data.kind
@@ -205,6 +219,9 @@ class Recipe(Table):
             ),
             'loss.auxiliary needs clean images, which only data.kind = "photographs" has': (
                 kind != "photographs" and self.loss.auxiliary
+            ),
+            'data.exclude needs data.kind = "photographs" or "rasters"': (
+                kind not in ("photographs", "rasters") and self.data.exclude
             ),
             "a classifier takes no loss table": kind == "classes" and self.loss != Loss(),
             'validation.measure = "ods" needs data.kind = "photographs" or "speckled"': (

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from safetensors.torch import load_file
 
-from sar_edges.errors import OutputError
+from sar_edges.errors import OutputError, TrainingError
 from sar_edges.models.spec import ModelSpec
 from sar_edges.models.weights import save_model
 from sar_edges.training.checkpoints import Standing, read_standing
@@ -54,8 +54,14 @@ def train(
                 _resume(recipe, standing, run, team) if standing else _begin(recipe, run, team)
             )
             standing = trainer.standing
-            with bar("Training") as progress:
-                trainer.run(progress, log)
+            try:
+                with bar("Training") as progress:
+                    trainer.run(progress, log)
+            except torch.OutOfMemoryError as error:
+                raise TrainingError(
+                    f"{team.device} ran out of memory; lower data.batch, raise optimiser.accumulate "
+                    "to match, and pass --overwrite"
+                ) from error
             if team.leads:
                 _finish(recipe, standing, run, team.device, bar)
     scores = standing.best_scores or {}
@@ -124,7 +130,7 @@ def _finish(
         model,
         run.model,
         thresholds=thresholds,
-        recipe=recipe.model_dump(mode="json"),
+        recipe=recipe.portable(),
         scores=standing.best_scores,
         storage="float32" if recipe.data.kind == "classes" else recipe.run.storage,
     )

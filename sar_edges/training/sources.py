@@ -1,5 +1,8 @@
 """Opening the training and validation data that a recipe names."""
 
+import os
+from fnmatch import fnmatch
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -60,11 +63,23 @@ def labelled_samples(recipe: Recipe) -> list[Sample]:
     """The samples of all the recipe's sources. An image with no label is an error."""
     data = recipe.data
     samples = [
-        each for source in data.sources for each in list_samples(source, data.split, data.modality)
+        sample
+        for source in data.sources
+        for sample in list_samples(source, data.split, data.modality)
+        if not (data.exclude and _is_excluded(sample, source, data.exclude))
     ]
+    if not samples:
+        raise RecipeError(f"data.exclude leaves no image of the {data.split} split")
     if missing := [sample.image for sample in samples if sample.label is None]:
         raise InputError(
             f"{len(missing)} of {len(samples)} images have no label, such as {missing[0]}; "
             "each needs one of the same name in a folder called labels"
         )
     return samples
+
+
+def _is_excluded(sample: Sample, source: str, patterns: list[str]) -> bool:
+    if not isinstance(sample.image, Path):
+        raise RecipeError(f"the pack {source} has no folders to leave out; set data.exclude = []")
+    folders = Path(os.path.relpath(sample.image.parent, source)).parts
+    return any(fnmatch(folder, pattern) for folder in folders for pattern in patterns)

@@ -1,16 +1,18 @@
 """Batches from images that carry their own speckle, which resampling would spoil."""
 
+from pathlib import Path
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from sar_edges.datasets import Sample
+from sar_edges.datasets.reading import MAX_RASTER_PIXELS
 from sar_edges.errors import InputError, ScaleError
 from sar_edges.training.batches import Source
 from sar_edges.training.recipe import Recipe
 
 Layers = tuple[np.ndarray, np.ndarray, np.ndarray]  # amplitude, validity and label, each (H, W)
-MAX_RASTER_PIXELS = 1 << 26
 
 
 class Speckled(Source):
@@ -76,6 +78,8 @@ class Rasters(Speckled):
     def _read_raster(self, sample: Sample) -> Layers:
         from sar_edges.scenes import ReadOptions, open_scene  # loads GDAL
 
+        if not isinstance(sample.image, Path):
+            raise InputError(f"{sample.image} is packed; SAR rasters train from their folder")
         try:
             opened = open_scene(str(sample.image), ReadOptions(scale=self.recipe.data.scale))
         except ScaleError as error:

@@ -70,9 +70,11 @@ def _adopt(model: EdgeModel, tensors: dict[str, Tensor], origin: str) -> None:
     shared = [name for name in own if name in tensors]
     fitting = {name: tensors[name] for name in shared if tensors[name].shape == own[name].shape}
     # Another front end or head changes a few small layers; another width changes nearly all.
-    if 2 * sum(map(torch.numel, fitting.values())) <= sum(map(torch.numel, tensors.values())):
+    kept, offered = (sum(map(torch.numel, each.values())) for each in (fitting, tensors))
+    # Layers that were trained under a batch norm are useless without it.
+    if 2 * kept <= offered or any("running_mean" in name for name in tensors.keys() - fitting):
         raise ModelError(
-            f"most of {origin} does not fit this {model.spec.architecture}; give the recipe the "
+            f"{origin} does not fit this {model.spec.architecture}; give the recipe the "
             "same width and options, or leave model.architecture out"
         )
     model.network.load_state_dict(fitting, strict=False)
