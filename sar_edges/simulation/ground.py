@@ -21,6 +21,7 @@ class Style:
     field_size: tuple[float, float] = (25, 300)  # in columns
     full_contrast: float = 3.0  # a step of this many dB has 63% of the highest label
     cluster_contrast: float = 0.0  # clusters of point targets are outlined as steps of this many dB
+    point_cap: float = 40.0  # points count up to this intensity; from 48 a lone one is outlined
     label_blur: float = 0.9  # in pixels
 
     def __post_init__(self) -> None:
@@ -193,11 +194,11 @@ def _water(canvas: Canvas, style: Style) -> None:
 
 
 def _points(canvas: Canvas, style: Style) -> Tensor:
-    """Point targets, from 7 to some 35 dB above the clutter. A lone one has no label."""
+    """Point targets, from 7 to some 35 dB above the clutter."""
     pixels = (canvas.size, canvas.size)
     present = canvas.uniform(shape=pixels) < canvas.scatterers
     excess = (-torch.log1p(-canvas.uniform(shape=pixels))).clamp_max(5) * canvas.uniform(2, 5.5)
     brightness = present * 10 ** ((7 + excess) / 10)
-    crowding = blur(brightness.clamp_max(40), 2.5)  # at most 1 for a lone point
+    crowding = blur(brightness.clamp_max(style.point_cap), 2.5)
     canvas.steps += inside(distance(crowding - 1.2)) * style.cluster_contrast
     return brightness * 10 ** (canvas.seen / 10)

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-import numpy as np
 from pydantic import Field, field_validator, model_validator
 
 from sar_edges.errors import UsageError
@@ -39,16 +38,6 @@ class Procedural(Table):
     size: int = Field(default=256, ge=32, le=4096)
     squeeze: float = Field(default=1, ge=0.1, le=10)  # a row's depth on the ground, in columns
     style: Style = Style()
-
-    @model_validator(mode="after")
-    def _style_is_drawable(self) -> Self:
-        for key in ("field_size", "full_contrast", "label_blur"):
-            if np.min(getattr(self.style, key)) <= 0:
-                raise ValueError(f"style.{key} must be above 0")
-        for key in ("texture", "label_blur"):
-            if not 0 <= getattr(self.style, key) <= 5:
-                raise ValueError(f"style.{key} must lie between 0 and 5")
-        return self
 
 
 class Filter(Table):

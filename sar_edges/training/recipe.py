@@ -176,6 +176,7 @@ class Run(Table):
 
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     cudnn_benchmark: bool = False
+    compile: bool = False
     log_steps: int = Field(50, ge=1)
     checkpoint_minutes: float = Field(2.0, ge=0)
     calibration_pixels: float | None = Field(None, ge=0, le=1e9)  # None: `calibrate`'s own
