@@ -9,12 +9,15 @@ from tempfile import TemporaryDirectory
 from bench.gpu import gpu
 from bench.inputs import Inputs
 from bench.measure import Row, print_table
-from bench.networks import msmsfnet, train
+from bench.networks import BSDS, msmsfnet, train
 from bench.scenes import SceneBench
 from bench.simulate import measure
 
 
 def simulate(folder: Path, quick: bool) -> Iterator[Row]:
+    if not BSDS.is_dir():
+        yield Row("`simulate`", "not run: SAR_EDGES_DATA has no bsds500")
+        return
     ours, plain = measure(folder, quick)
     beside = f"a NumPy and SciPy loop: {plain:.1f} s"
     yield Row("`simulate`", f"{ours:.1f} s", beside, f"{plain / ours:.1f}× as fast")

@@ -21,7 +21,7 @@ def gpu(folder: Path, quick: bool, device: str = "cuda") -> Iterator[Row]:
     if device == "cuda" and not torch.cuda.is_available():
         return
     name = torch.cuda.get_device_name() if device == "cuda" else device
-    height, width = (SIDE, 1000) if quick else (26 * SIDE, 21_600)
+    height, width = (SIDE, 300) if quick else (26 * SIDE, 21_600)
     image = np.tile(np.abs(complex_rows(width)), (height // SIDE, 1))
 
     def stream() -> None:

@@ -1,6 +1,7 @@
 """The files that the benchmarks read. Each is made when first needed, and kept in the folder."""
 
 import os
+import warnings
 import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -50,7 +51,8 @@ class Inputs:
         layout = replace(self.layout, swaths=("IW1", "IW2", "IW3")[:swaths])
 
         def make(path: Path) -> None:
-            write_product(path, Layout(swaths=layout.swaths))
+            with warnings.catch_warnings(action="ignore"):  # its TIFFs have no transform
+                write_product(path, Layout(swaths=layout.swaths))
             for name, xml in zip(layout.swaths, sorted(path.glob("annotation/*.xml")), strict=True):
                 xml.write_text(annotation(layout, name))
                 tiff = path / "measurement" / f"{xml.stem}.tiff"

@@ -19,6 +19,7 @@ from sar_edges.models.model import EdgeModel, build_model
 from sar_edges.models.spec import ModelSpec
 from sar_edges.models.weights import save_model
 
+BSDS = Path(os.environ.get("SAR_EDGES_DATA", "data"), "bsds500").resolve()
 RECIPE = """
 model = {{architecture = "compact", front_end = "ratio"}}
 data = {data}
@@ -44,17 +45,17 @@ def run_eagerly(model: EdgeModel, image: np.ndarray, device: str = "cpu") -> tor
 
 def msmsfnet(folder: Path, quick: bool) -> Iterator[Row]:
     model, path = full_size_msmsfnet(folder)
-    side = 128 if quick else 320
+    side = 128 if quick else 480
     image = np.abs(complex_rows(side)[:side])
     torch.set_num_threads(count_cores())
     with torch.inference_mode():
-        eager = best_of(2, lambda: run_eagerly(model, image))
+        eager = best_of(1, lambda: run_eagerly(model, image))
     options = {"scale": "amplitude", "threshold": 0.9, "device": "cpu"}
     for name, precision in {
         "fp32": "float32",
         **({"bf16": "auto"} if has_bfloat16() else {}),
     }.items():
-        ours = best_of(2, lambda p=precision: sar_edges.detect(image, path, precision=p, **options))
+        ours = best_of(1, lambda p=precision: sar_edges.detect(image, path, precision=p, **options))
         yield Row(
             f"Full-size GR-msmsfnet on {side}², {name}",
             f"{ours:.2f} s",
@@ -65,9 +66,8 @@ def msmsfnet(folder: Path, quick: bool) -> Iterator[Row]:
 
 def train(folder: Path, quick: bool) -> Iterator[Row]:
     sources = {"procedural scenes": '{kind = "scenes"}'}
-    bsds = Path(os.environ.get("SAR_EDGES_DATA", "data"), "bsds500").resolve()
-    if bsds.is_dir():
-        sources["BSDS500 with fresh speckle"] = f"{{sources = {json.dumps(str(bsds))}}}"
+    if BSDS.is_dir():
+        sources["BSDS500 with fresh speckle"] = f"{{sources = {json.dumps(str(BSDS))}}}"
     for name, data in sources.items():
         with TemporaryDirectory(dir=folder) as scratch:
             recipe, output = Path(scratch, "recipe.toml"), Path(scratch, "run")

@@ -4,6 +4,7 @@ import torch
 from detector_kit import fields, untrained
 
 import sar_edges
+from bench import gpu
 from sar_edges.detection import accelerated, pipeline, thinning
 from sar_edges.detection.ratio import gr_strength
 from sar_edges.models.weights import load_model
@@ -41,6 +42,25 @@ def test_the_device_path_on_the_cpu_agrees_with_onnxruntime(monkeypatch):
     result = detect(IMAGE, "compact", threshold=threshold, tile=112, threads=2)
     np.testing.assert_allclose(result.strength, expected.strength, atol=2e-5)
     assert disagreement(expected, result) < 0.01 and (result.valid == expected.valid).all()
+
+
+def test_bfloat16_stays_close_to_float32():
+    image, valid = np.nan_to_num(IMAGE[None, :64, :96]), np.ones((64, 96), bool)
+    exact, reduced = (
+        accelerated.TorchRunner(load_model("compact"), "cpu", half, threads=1)(image, valid)
+        for half in (False, True)
+    )
+    assert 0 < np.abs(exact - reduced).mean() < 0.005
+
+
+def test_the_gpu_benchmark_runs_on_the_cpu(tmp_path, monkeypatch):
+    def narrow(folder):
+        path = untrained(folder, "msmsfnet")
+        return load_model(path), path
+
+    monkeypatch.setattr(gpu, "full_size_msmsfnet", narrow)
+    *rates, network = gpu.gpu(tmp_path, quick=True, device="cpu")
+    assert all(row.ours.endswith("Mpx/s") for row in rates) and "as fast" in network.result
 
 
 @pytest.mark.cuda

@@ -20,8 +20,8 @@ def test_two_channels_score_better_than_either(model, case):
 @pytest.mark.parametrize("model", ["gr", "compact"])
 @pytest.mark.parametrize("seeds", [(0, 1), (0, 1, 2, 3, 4, 5), (0, 0, 0, 1)])
 def test_the_false_alarm_rate_holds_even_for_dates_that_share_their_speckle(model, seeds):
-    stack = np.stack([speckled(np.ones((700, 700)), seed) for seed in seeds])
-    assert detect(stack, model, false_alarms=1e-3).edges.mean() < 2e-3
+    stack = np.stack([speckled(np.ones((500, 500)), seed) for seed in seeds])
+    assert detect(stack, model, false_alarms=3e-3).edges.mean() < 6e-3
 
 
 def test_the_channels_gains_do_not_matter():

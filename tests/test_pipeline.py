@@ -9,6 +9,7 @@ import torch
 from detector_kit import fields, speckled, untrained
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import ndimage
 
 import sar_edges
 from sar_edges.detection.pipeline import detect_strips
@@ -107,6 +108,14 @@ def test_gr_draws_no_more_along_borders_and_holes_than_elsewhere():
         ):
             edges = edges.T if len(edges) > 64 else edges
             assert edges[rim].mean() <= edges[~rim].mean() > 0.003
+
+
+@pytest.mark.parametrize("degrees", [0, 20, 35, 45, 135])
+def test_gr_draws_a_strong_step_in_speckle_as_one_line(degrees):
+    rows, columns = np.indices((300, 300)) - 150
+    distance = columns * np.cos(np.radians(degrees)) + rows * np.sin(np.radians(degrees))
+    edges = detect(speckled(np.where(distance > 0, 3, 1)), "gr", threshold=0.36).edges
+    assert ndimage.label(edges, np.ones((3, 3)))[1] == 1 and edges.sum() > 280
 
 
 def made_scene(shape, read, **more):

@@ -1,33 +1,37 @@
 """Running a model in torch: on a GPU, or in bf16 on the CPU."""
 
-import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from queue import LifoQueue
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from sar_edges.detection.layout import GPU_WORKERS
 from sar_edges.detection.linking import SLOPE, STRONG, WEAK
 from sar_edges.detection.streaming import Planes
 from sar_edges.detection.strip import INVALID, STRONGEST
-from sar_edges.detection.thinning import LOW_SHARE, ORIENTATION_RADIUS, ridge_reach
+from sar_edges.detection.thinning import LOW_SHARE, ORIENTATION_RADIUS, WAYS, ridge_reach
 from sar_edges.errors import ModelError
 from sar_edges.models.model import EdgeModel
 
 
 class TorchRunner:
-    """A model on a device. Each calling thread has its own CUDA stream, so that copies overlap."""
+    """A model on a device. Tiles in flight have a CUDA stream each, so that copies overlap."""
 
     def __init__(self, model: EdgeModel, device: str, reduced: bool, threads: int) -> None:
-        self.device, self.reduced, self.threads = torch.device(device), reduced, threads
+        self.device, self.threads = torch.device(device), threads
         self.on_gpu = self.device.type == "cuda"
+        self.half = _half_type(model, self.on_gpu) if reduced else None
         model.network = model.network.for_inference()
         self.model = model.to(self.device)
-        self._local = threading.local()
+        self._streams: LifoQueue[torch.cuda.Stream] = LifoQueue()
         if self.on_gpu:
-            torch.cuda.synchronize(self.device)  # other streams will read the weights
+            for _ in range(GPU_WORKERS):
+                self._streams.put(torch.cuda.Stream(self.device))
+            torch.cuda.synchronize(self.device)  # those streams will read the weights
 
     def __call__(self, image: np.ndarray, valid: np.ndarray) -> np.ndarray:
         with self._running():
@@ -54,28 +58,25 @@ class TorchRunner:
             return self._download({**planes, "strength": strength} if keep_strength else planes)
 
     def _strength(self, image: Tensor, valid: Tensor) -> Tensor:
-        # On a GPU fp16 is as fast as bf16, and eight times as exact.
-        dtype = torch.float16 if self.on_gpu else torch.bfloat16
-        with torch.autocast(self.device.type, dtype, enabled=self.reduced):
+        with torch.autocast(self.device.type, self.half, enabled=self.half is not None):
             return self.model(image[None], valid[None, None])[0, 0]
 
     @contextmanager
     def _running(self) -> Iterator[None]:
-        if self.on_gpu and not hasattr(self._local, "stream"):
-            self._local.stream = torch.cuda.Stream(self.device)
-        threads = torch.get_num_threads()
-        torch.set_num_threads(self.threads)
-        try:
-            with torch.inference_mode():
-                if self.on_gpu:
-                    with self._local.stream:
-                        yield
-                else:
-                    yield
-        except torch.OutOfMemoryError as error:
-            raise ModelError(f"{self.device} is out of memory; pass a smaller --tile") from error
-        finally:
-            torch.set_num_threads(threads)
+        with torch.inference_mode(), ExitStack() as stack:
+            if self.on_gpu:
+                stream = self._streams.get()
+                stack.callback(self._streams.put, stream)
+                stack.enter_context(torch.cuda.stream(stream))
+            else:
+                stack.callback(torch.set_num_threads, torch.get_num_threads())
+                torch.set_num_threads(self.threads)
+            try:
+                yield
+            except torch.OutOfMemoryError as error:
+                raise ModelError(
+                    f"{self.device} is out of memory; pass a smaller --tile"
+                ) from error
 
     def _upload(self, array: np.ndarray) -> Tensor:
         dtype = torch.bool if array.dtype == bool else torch.float32
@@ -86,8 +87,16 @@ class TorchRunner:
     def _download(self, planes: dict[str, Tensor]) -> Planes:
         staged = {name: plane.to("cpu", non_blocking=True) for name, plane in planes.items()}
         if self.on_gpu:
-            torch.cuda.current_stream().synchronize()
+            torch.cuda.current_stream(self.device).synchronize()
         return {name: plane.numpy() for name, plane in staged.items()}
+
+
+def _half_type(model: EdgeModel, on_gpu: bool) -> torch.dtype | None:
+    """fp16 is eight times as exact as bf16, but only normalised layers are sure to fit it."""
+    if on_gpu and model.spec.architecture == "compact":
+        return torch.float16
+    native = not on_gpu or torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.bfloat16 if native else None
 
 
 def find_ridges(strength: Tensor, valid: Tensor, high: Tensor, radius: int) -> Tensor:
@@ -105,16 +114,22 @@ def find_ridges(strength: Tensor, valid: Tensor, high: Tensor, radius: int) -> T
     def is_peak(dy: int, dx: int) -> Tensor:
         here = shifted(0, 0)
         peak = (here > shifted(-dy, -dx)) & (here >= shifted(dy, dx))
-        for distance in (sign * step for step in range(2, radius + 1) for sign in (-1, 1)):
+        steps = range(2, radius - abs(dy * dx) + 1)
+        for distance in (sign * step for step in steps for sign in (-1, 1)):
             peak &= ~(shifted(distance * dy, distance * dx) > here)
         return peak
 
     across, down = smooth[1:-1, 2:] - smooth[1:-1, :-2], smooth[2:, 1:-1] - smooth[:-2, 1:-1]
-    terms = (across * across - down * down).nan_to_num(0)
+    terms = torch.stack([across * across - down * down, (across + across) * down]).nan_to_num(0)
     offsets = range(rim - 1 - ORIENTATION_RADIUS, rim + ORIENTATION_RADIUS)
-    in_rows = _total([terms[:, offset : offset + width] for offset in offsets])
-    upright = _total([in_rows[offset : offset + height] for offset in offsets]) >= 0
-    ridge = torch.where(upright, is_peak(0, 1), is_peak(1, 0))
+    in_rows = _total([terms[..., offset : offset + width] for offset in offsets])
+    straight, slanted = _total([in_rows[:, offset : offset + height] for offset in offsets])
+    in_row, in_column, falling, rising = (is_peak(*way) for way in WAYS)
+    ridge = torch.where(
+        slanted.abs() > straight.abs(),
+        torch.where(slanted < 0, rising, falling),
+        torch.where(straight < 0, in_column, in_row),
+    )
     grades = torch.full_like(valid, WEAK, dtype=torch.uint8).masked_fill_(strength >= high, STRONG)
     return grades.masked_fill_(~ridge, SLOPE) * (valid & (strength >= high * LOW_SHARE))
 

@@ -9,7 +9,7 @@ from sar_edges.models.metadata import ModelInfo
 MIB = 2**20
 BAND_BYTES = 330 * MIB  # the rows in flight, at the scene's full width
 COMPACT_BYTES = 280 * MIB  # the activations of all tiles in flight
-PAPER_NETWORK_BYTES = 900 * MIB
+PAPER_NETWORK_BYTES = (700 * MIB, 3000 * MIB)  # more only where tiles would be mostly margin
 GR_TILE = (256, 2048)  # its margin is slight, so its tiles may as well stay in the cache
 GPU_WORKERS = 3  # one uploads while another computes and a third downloads
 GPU_BYTES = 1536 * MIB  # for each worker on the device, and for the rows in flight on the host
@@ -62,11 +62,13 @@ def _share_memory(info: ModelInfo, margin: int, threads: int, on_gpu: bool) -> t
     threads that are left then help with the others' tiles.
     """
     compact = info.spec.architecture == "compact"
-    activations = round((72 if compact else 3000) * max(info.spec.width, 1 if compact else 0.1))
+    # Bytes of activations for each pixel, as measured in onnxruntime.
+    activations = round(max((72 if compact else 3000) * info.spec.width, 72 if compact else 300))
     least = (3 * margin) ** 2
     if on_gpu:
         return GPU_WORKERS, max(GPU_BYTES * (1 if compact else 4) // activations, least)
-    pixels = (COMPACT_BYTES if compact else PAPER_NETWORK_BYTES) // activations
+    least_bytes, most_bytes = (COMPACT_BYTES,) * 2 if compact else PAPER_NETWORK_BYTES
+    pixels = min(max((6 * margin) ** 2, least_bytes // activations), most_bytes // activations)
     workers = min(max(pixels // (8 * margin + 1) ** 2, 1), threads)
     return workers, max(pixels // workers, least)
 

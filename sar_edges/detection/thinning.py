@@ -11,6 +11,7 @@ from sar_edges.detection.linking import LINK_REACH, SLOPE, STRONG, WEAK, link
 
 LOW_SHARE = 2 / 3  # the low threshold, as a share of the high one
 ORIENTATION_RADIUS = 2  # of the window whose slopes tell which way a ridge runs
+WAYS = ((0, 1), (1, 0), (1, 1), (1, -1))  # across a ridge, in rows and columns
 _TIE = 1.01  # Dollár's allowance for nearly equal neighbours
 
 
@@ -36,8 +37,8 @@ def find_ridges(
 ) -> np.ndarray:
     """Grade the pixels that pass the low threshold as SLOPE, WEAK or STRONG; the rest are 0.
 
-    A ridge pixel is the greatest within `radius` along its row or its column, whichever crosses
-    the ridge more squarely. That leaves one pixel in each row or column, so lines are connected.
+    A ridge pixel is the greatest within `radius` along whichever of its row, column and
+    diagonals crosses the ridge most squarely. Unlike `suppress`, that never runs along a ridge.
     """
     strength = np.ascontiguousarray(strength, np.float32)
     high = np.full(strength.shape[1], threshold, np.float32)
@@ -77,43 +78,56 @@ def _grade(
     height, width = strength.shape
     grades = np.empty((height, width), np.uint8)
     flat, stride, side = smooth.ravel(), smooth.shape[1], 2 * ORIENTATION_RADIUS + 1
-    tilts, terms = np.empty((side, width), np.float32), np.empty(width + side - 1, np.float32)
-    balance, peaks = np.empty(width, np.float32), np.empty((2, width), np.bool_)
+    tilts, terms = (
+        np.empty((side, 2, width), np.float32),
+        np.empty((2, width + side - 1), np.float32),
+    )
+    sums, peaks = np.empty((2, width), np.float32), np.empty((4, width), np.bool_)
     for y in range(1 - side, height):
         start = (y + rim) * stride + rim
         _tilt(flat, start + ORIENTATION_RADIUS * stride, stride, terms, tilts[y % side])
         if y < 0:
             continue
-        balance[:] = 0
+        total = sums.ravel()
+        total[:] = 0
         for row in range(y + 1, y + 1 + side):
-            tilt = tilts[row % side]
-            for x in range(width):
-                balance[x] += tilt[x]
-        in_row, in_column, values, graded = peaks[0], peaks[1], strength[y], grades[y]
-        _find_peaks(flat, start, 1, radius, in_row)
-        _find_peaks(flat, start, stride, radius, in_column)
+            tilt = tilts[row % side].ravel()
+            for x in range(len(total)):
+                total[x] += tilt[x]
+        for way, (dy, dx) in enumerate(WAYS):
+            steps = max(radius - abs(dy * dx), 1)  # a diagonal step is longer
+            _find_peaks(flat, start, dy * stride + dx, steps, peaks[way])
+        values, graded, here = strength[y], grades[y], flat[start:]
         for x in range(width):
-            upright, known = balance[x] >= 0, flat[np.uintp(start + x)] >= 0
-            on_ridge = (upright & in_row[x]) | (~upright & in_column[x])
+            straight, slanted = sums[0, x], sums[1, x]
+            way = 2 + (slanted < 0) if abs(slanted) > abs(straight) else 0 + (straight < 0)
+            on_ridge = False
+            for each in range(len(WAYS)):
+                on_ridge |= peaks[each, x] & (way == each)
             grade = (STRONG if values[x] >= high[x] else WEAK) if on_ridge else SLOPE
-            graded[x] = grade * (known & (values[x] >= high[x] * np.float32(LOW_SHARE)))
+            graded[x] = grade * ((here[x] >= 0) & (values[x] >= high[x] * np.float32(LOW_SHARE)))
     return grades
 
 
 @njit(nogil=True)
 def _tilt(smooth: np.ndarray, start: int, stride: int, terms: np.ndarray, out: np.ndarray) -> None:
-    """How much steeper the slopes near each pixel of a row are along it than across it."""
-    for x in range(len(terms)):
+    """The squares of the slopes near each pixel of a row, summed as complex numbers.
+
+    Squaring doubles a slope's angle, so that the two sides of a ridge agree.
+    """
+    for x in range(terms.shape[1]):
         at = start + x - ORIENTATION_RADIUS
         across = smooth[np.uintp(at + 1)] - smooth[np.uintp(at - 1)]
         down = smooth[np.uintp(at + stride)] - smooth[np.uintp(at - stride)]
-        term = across * across - down * down
-        terms[x] = term if term == term else np.float32(0)
-    for x in range(len(out)):
-        total = np.float32(0)
-        for offset in range(2 * ORIENTATION_RADIUS + 1):
-            total += terms[x + offset]
-        out[x] = total
+        real, imaginary = across * across - down * down, (across + across) * down
+        terms[0, x] = real if real == real else np.float32(0)
+        terms[1, x] = imaginary if real == real else np.float32(0)
+    for part in range(2):
+        for x in range(out.shape[1]):
+            total = np.float32(0)
+            for offset in range(2 * ORIENTATION_RADIUS + 1):
+                total += terms[part, x + offset]
+            out[part, x] = total
 
 
 @njit(nogil=True)
