@@ -57,3 +57,12 @@ def test_a_single_dark_or_invalid_pixel(tmp_path, value):
     edges = np.full((1, 1), value, np.uint8)
     path = write(tmp_path / "e.png", edges, amplitude=np.zeros((1, 1), np.float32))
     assert Image.open(path).convert("RGBA").getpixel((0, 0)) == (0, 0, 0, 255 - value)
+
+
+def test_weak_edges_fade_only_in_a_reduced_picture(tmp_path, monkeypatch):
+    edges = drawn((80, 80), [(20, 0, 20, 79)], value=250) | drawn(
+        (80, 80), [(60, 0, 60, 79)], value=90
+    )
+    assert pieces(coloured(write(tmp_path / "a.png", edges))) == 2
+    monkeypatch.setattr(picture, "LONGEST_SIDE", 10)
+    assert coloured(write(tmp_path / "b.png", edges)).sum(axis=1).tolist() == [0, 0, 10] + [0] * 7

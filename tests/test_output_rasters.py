@@ -219,6 +219,16 @@ def test_north_up_keeps_a_tangle_connected(tmp_path):
     assert found.sum() == pytest.approx((edges > 0).sum(), rel=0.1)
 
 
+def test_north_up_keeps_crossings_joined(tmp_path):
+    edges = drawn((40, 40), [(5, 5, 34, 34), (5, 34, 34, 5)])
+    south_up = Geolocation.from_transform("EPSG:32631", UTM_GRID @ Affine.scale(1, -1))
+    found = (
+        pixels_of(write(tmp_path / "e.tif", edges, scene_of((40, 40), south_up), crs="utm")) == 128
+    )
+    assert pieces(found) == 1 and found.sum() == 60
+    assert not (found[1:, 1:] & found[:-1, 1:] & found[1:, :-1] & found[:-1, :-1]).any()
+
+
 def test_a_grid_that_is_north_up_in_that_crs_is_kept(tmp_path, edges):
     path = write(tmp_path / "e.tif", edges, scene_of(edges.shape, UTM), crs="epsg:32631")
     assert np.array_equal(pixels_of(path), edges)

@@ -3,7 +3,7 @@
 import numpy as np
 
 # From weak to strong; each shows on black and on the greys of a radar image.
-_RAMP = np.array([(232, 72, 40), (255, 150, 20), (255, 240, 70)])
+_RAMP = np.array([(255, 140, 20), (255, 220, 20), (255, 255, 120)])
 
 
 def edge_colours(strength: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ import errno
 import sqlite3
 import warnings
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from io import BytesIO
 from pathlib import Path
 
@@ -29,7 +29,7 @@ _WKB_HEAD = np.dtype([("little_endian", "u1"), ("type", "<u4"), ("points", "<u4"
 _WKB_LINE_STRING = 2
 _GDAL_SETTINGS = {
     "OGR_CURRENT_DATE": "1970-01-01T00:00:00.000Z",  # the same lines give the same bytes
-    "OGR_GPKG_MAX_RAM_USAGE_RTREE": 300 << 20,  # beyond it the index grows on disk
+    "OGR_GPKG_MAX_RAM_USAGE_RTREE": 200 << 20,  # beyond it the index grows on disk
 }
 
 
@@ -65,10 +65,9 @@ class GeoPackage(LineEncoder):
                     layer_metadata=self._job.tags or None,
                     dataset_options={"VERSION": "1.2"},  # older GDALs warn of later versions
                 )
-            complete = _is_complete(self._job.path, self._count, bool(self._job.tags))
-        except (DataLayerError, DataSourceError, sqlite3.Error, RuntimeError) as error:
+        except (DataLayerError, DataSourceError, RuntimeError) as error:
             raise OSError(errno.EIO, f"GDAL failed ({str(error)[-200:]})") from error
-        if not complete:
+        if not _is_complete(self._job.path, self._count, bool(self._job.tags)):
             raise OSError(errno.EIO, "GDAL left it incomplete")
 
     def _spool_records(self, records: object, first: bool = False) -> None:
@@ -115,8 +114,9 @@ def _is_complete(path: Path, count: int, tagged: bool) -> bool:
     }
     if tagged:
         expected["SELECT count(*) > 0 FROM gpkg_metadata_reference"] = True
-    with closing(sqlite3.connect(path)) as database:
+    with suppress(sqlite3.Error), closing(sqlite3.connect(path)) as database:
         return all(database.execute(sql).fetchone() == (value,) for sql, value in expected.items())
+    return False
 
 
 create = GeoPackage

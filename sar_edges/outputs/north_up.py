@@ -52,7 +52,9 @@ class MapGrid:
             self._longitude = self._on_map(corners[2:3] / 2)[0, 0]
         outline = self._on_map(border)
         if (np.abs(np.diff(outline, axis=0)) > np.ptp(outline, axis=0) / 2).any():
-            raise OutputError(f"{scene.name} crosses the edge of the map in {crs}; try --crs utm")
+            raise OutputError(
+                f"{scene.name} crosses the edge of the map in its --crs; try --crs utm"
+            )
         x, y = (outline - outline[0]).T
         area = abs(x[:-1] @ y[1:] - x[1:] @ y[:-1]) / 2
         size = float(f"{np.sqrt(area / (width * height)):.2g}")
@@ -209,4 +211,11 @@ def _enumerate_each(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _thinned(drawn: np.ndarray) -> np.ndarray:
     """The drawn lines, one pixel wide again where they came to lie side by side."""
+    pixels, stride = drawn.ravel(), drawn.shape[1]
+    # Two diagonals that cross leave a block of four, which `link` opens if it has a way round.
+    corners = np.flatnonzero(pixels[stride + 1 : -stride - 1] != NO_EDGE) + stride + 1
+    for offset in (1, stride, stride + 1, -stride - 1):
+        corners = corners[pixels[corners + offset] != NO_EDGE]
+    corners = corners[(corners + 1) % stride > 1]  # not wrapped round the sides
+    pixels[corners - stride] = np.maximum(pixels[corners - stride], pixels[corners])
     return drawn * link((drawn != NO_EDGE) * np.uint8(STRONG))

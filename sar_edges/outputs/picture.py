@@ -13,8 +13,8 @@ LONGEST_SIDE = 3000
 SMALL_SIDE = 1024  # below it, oblong pixels are stretched rather than averaged
 _BLOCK_HEIGHT = 64
 _STRETCH = 1, 99.5  # the percentiles that become black and the lightest grey
-_LIGHTEST = 215  # leaves the edges as the brightest thing
-_GAMMA = 1.25
+_LIGHTEST = 190  # leaves the edges as the brightest thing
+_GAMMA = 1.6
 
 
 def picture_shape(shape: tuple[int, int], spacing: tuple[float, float] | None) -> tuple[int, int]:
@@ -33,7 +33,7 @@ class Picture:
         self._job, shape = job, job.scene.window.shape
         self._shape = picture_shape(shape, job.scene.spacing)
         rows, cols = cells = np.minimum(self._shape, shape)
-        self._cell_sides = shape / cells
+        self._cell_side = float(np.sqrt(np.prod(shape / cells)))
         self._cell_row = ((np.arange(shape[0]) + 0.5) * rows / shape[0]).astype(np.intp)
         self._cell_col = ((np.arange(shape[1]) + 0.5) * cols / shape[1]).astype(np.intp)
         self._sums = np.zeros((4, rows, cols), np.float32)
@@ -51,8 +51,7 @@ class Picture:
     def finish(self) -> None:
         grey = _greys(self._amplitude / np.maximum(self._valid, 1), self._valid > 0)
         strength = (self._edge_values / np.maximum(self._edges, 1) - 1) / (STRONGEST - 1)
-        # A line right across a cell colours it fully, and a speck only tints it.
-        cover = np.minimum(self._edges / np.float32(np.floor(self._cell_sides.prod() ** 0.5)), 1)
+        cover = _cover(self._edges, strength, self._cell_side)
         colours = Image.fromarray(_bytes(255 * strength))
         colours.putpalette(edge_colours(np.linspace(0, 1, 256)).tobytes())
         image = Image.fromarray(grey).convert("RGB")
@@ -83,6 +82,18 @@ class Picture:
         rows, firsts = np.unique(self._cell_row[top : top + len(block)], return_index=True)
         for row, part in zip(rows, np.split(block, firsts[1:]), strict=True):
             total[row] += np.add.reduceat(part.sum(axis=0, dtype=np.float32), first_cols)
+
+
+def _cover(edge_pixels: np.ndarray, strength: np.ndarray, cell_side: float) -> np.ndarray:
+    """How much of each cell's grey the edges hide: all for a line right across, little for a speck.
+
+    The more a scene is reduced, the more its weaker edges fade, or they would hide all its land.
+    """
+    cover = np.minimum(edge_pixels / int(cell_side), 1)
+    if cell_side < 2 or not cover.any():
+        return cover
+    strong = max(float(np.percentile(strength[cover > 0], 95)), 0.01)
+    return cover * np.clip(strength / strong, 0.1, 1) ** float(min(np.log2(cell_side), 3))
 
 
 def _greys(amplitude: np.ndarray, valid: np.ndarray) -> np.ndarray:

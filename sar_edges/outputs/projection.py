@@ -1,12 +1,12 @@
 """Choosing an output's CRS, and taking coordinates there."""
 
+from contextlib import suppress
+
 import numpy as np
 import rasterio
-from rasterio._err import CPLE_BaseError
 from rasterio.crs import CRS
-from rasterio.errors import RasterioError
 
-from sar_edges.errors import OutputError, UsageError
+from sar_edges.errors import InputError, OutputError, UsageError
 from sar_edges.scenes import Scene
 from sar_edges.scenes.earth import reproject
 from sar_edges.scenes.geolocation import Geolocation
@@ -53,13 +53,11 @@ def target_crs(scene: Scene, text: str) -> str:
 
 def project(points: np.ndarray, source: str | None, target: str | None) -> np.ndarray:
     """Points (N, 2) in another CRS. Refuses those that have no place in it."""
-    try:
+    with suppress(InputError):
         moved = np.column_stack(reproject(source, target, points[:, 0], points[:, 1]))
         if np.isfinite(moved).all():
             return moved
-    except (CPLE_BaseError, RasterioError):
-        pass
-    raise OutputError(f"part of the scene has no position in {target}; choose another with --crs")
+    raise OutputError("part of the scene has no position in the output's CRS; try --crs utm")
 
 
 def locate(scene: Scene, pixels: np.ndarray) -> np.ndarray:

@@ -42,7 +42,7 @@ class Job:
     def spool(self) -> IO[bytes]:
         """A nameless file on the output's disk, gone when the job ends."""
         return self.resources.enter_context(
-            SpooledTemporaryFile(_SPOOLED_IN_MEMORY, dir=self.path.parent)
+            SpooledTemporaryFile(_SPOOLED_IN_MEMORY, dir=str(self.path.parent))
         )
 
 
