@@ -7,6 +7,7 @@ from affine import Affine
 from hypothesis import given
 from hypothesis import strategies as st
 from rasterio.control import GroundControlPoint
+from rasterio.rpc import RPC
 from safe_products import Layout, annotation, write_product
 from test_scenes import SLC, UTM, write
 
@@ -176,6 +177,20 @@ def test_rasters_keep_their_transform_or_gcps(tmp_path):
         assert scene.geolocation.xy(30, 40) == pytest.approx((5.04, 49.9716))
         shifted = np.array(scene.geolocation.gcps(window))[:, :2]
     np.testing.assert_allclose(shifted, places - (20, 10))
+
+
+def test_a_crs_that_is_not_on_earth_is_kept(tmp_path):
+    path = write(tmp_path / "a.tif", SLC, **UTM | {"crs": 'LOCAL_CS["site",UNIT["metre",1]]'})
+    with open_scene(path) as scene:
+        assert scene.spacing is None
+        assert "site" in scene.describe()["geolocation"]["crs"]
+
+
+def test_rpcs_locate_a_raster_without_gcps(tmp_path):
+    one, east, north = (np.eye(20)[term].tolist() for term in range(3))
+    rpcs = RPC(0, 1, 50, 0.1, one, north, 30, -30, 10, 0.1, one, east, 40, 40)
+    with open_scene(write(tmp_path / "a.tif", SLC, rpcs=rpcs)) as scene:
+        assert scene.geolocation.xy(15.5, 60.5) == pytest.approx((10.05, 50.05), abs=1e-4)
 
 
 NONSENSE = ["", "0", "-1", "nan", "inf", "1e300", "1e-300", "99999", "x", "1 2", "0001-01-01T00:00"]

@@ -10,7 +10,7 @@ import sar_edges
 SLC = Layout(swaths=("IW1", "IW2"), bursts=4, lines=180, samples=700)
 GRD = Layout(swaths=("IW1", "IW2"), grd=True, lines=600, samples=600, version="002.72")
 CASES = [(SLC, SLC.samples - SWATH_OVERLAP // 2), (GRD, GRD.samples)]
-MODELS = [{"model": "gr"}]
+MODELS = [{"model": "gr"}, {}]
 
 
 def detect(tmp_path, layout, ground, options, speckle=True):

@@ -217,6 +217,15 @@ def test_steps_at_seams_are_levelled(speckled):
             assert right.mean() / left.mean() == pytest.approx(1, abs=0.06)
 
 
+def test_the_gain_holds_where_one_swath_has_not_begun(tmp_path):
+    path = write_product(tmp_path / "a.SAFE", TWO, gains={"IW2": 4}, speckle=False)
+    with rasterio.open(next(path.glob("measurement/*iw2*vv*")), "r+") as tiff:
+        tiff.write(np.zeros((160, 600), np.complex64), 1, window=((0, 160), (0, 600)))
+    amplitude, valid = read(path)
+    overlap = np.s_[:, 420:570]
+    np.testing.assert_allclose(amplitude[0][overlap][valid[overlap]], 200, rtol=1e-4)
+
+
 def test_an_old_grd_loses_its_noisy_border(speckled):
     valid = speckled[1][1][1]
     rows, cols = np.indices(valid.shape)

@@ -42,4 +42,4 @@ def _text(value: Any) -> str:
         return ", ".join(f"{key.replace('_', ' ')} {_text(item)}" for key, item in value.items())
     if isinstance(value, list | tuple):
         return " ".join(map(_text, value))
-    return f"{value:.10g}" if isinstance(value, float) else str(value)
+    return f"{value:.9g}" if isinstance(value, float) else str(value)

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from sar_edges.errors import InputError
+
 LONLAT = "EPSG:4326"
 SEMI_MAJOR = 6378137.0
 SEMI_MINOR = SEMI_MAJOR * (1 - 1 / 298.257223563)
@@ -47,7 +49,12 @@ def reproject(
     """Horizontal coordinates in another CRS."""
     if source == target or not x.size:
         return x, y
+    from rasterio._err import CPLE_BaseError
     from rasterio.warp import transform
 
-    new_x, new_y = transform(source, target, x.ravel(), y.ravel())
+    try:
+        new_x, new_y = transform(source, target, x.ravel(), y.ravel())
+    except CPLE_BaseError as error:  # a local grid, another planet, or absurd coordinates
+        names = (str(crs)[:60] for crs in (source, target))
+        raise InputError("cannot convert coordinates from {} to {}".format(*names)) from error
     return np.reshape(new_x, x.shape), np.reshape(new_y, y.shape)

@@ -14,6 +14,7 @@ import numpy as np
 from affine import Affine
 from numpy.typing import ArrayLike
 
+from sar_edges.errors import InputError
 from sar_edges.scenes.earth import LONLAT, reproject, to_cartesian, to_geodetic, unwrap, wrap
 from sar_edges.scenes.kernels import bilinear
 from sar_edges.window import Window
@@ -116,7 +117,11 @@ class Geolocation:
             a, b, _, d, e, _ = self.affine[:6]
             return math.hypot(b, e), math.hypot(a, d)
         rows, cols = shape[0] / 2 + np.array([0, 1, 0]), shape[1] / 2 + np.array([0, 0, 1])
-        centre, *neighbours = to_cartesian(*self.lonlat(rows, cols), 0.0)
+        try:
+            with np.errstate(invalid="raise"):
+                centre, *neighbours = to_cartesian(*self.lonlat(rows, cols), 0.0)
+        except (InputError, FloatingPointError):
+            return None
         down, across = np.linalg.norm(neighbours - centre, axis=1).tolist()
         return (down, across) if 0 < down * across < np.inf else None
 
@@ -137,7 +142,7 @@ class Geolocation:
             found["transform"] = list(transform[:6])
         elif self.points:
             found["gcps"] = len(self.points)
-        if self.crs:
+        if self.ground_spacing(window.shape):
             lon, lat = self.footprint(window)
             box = np.array([wrap(lon.min()), lat.min(), wrap(lon.max()), lat.max()])
             found["bounds"] = box.round(6).tolist() if np.isfinite(box).all() else None
@@ -195,7 +200,7 @@ def tabulated(locate: Locator, rows: np.ndarray, cols: np.ndarray) -> Locator:
 def from_control_points(crs: str | None, points: ArrayLike) -> Geolocation | None:
     """From GCPs as (row, col, x, y, z): interpolated if on a grid, else by a polynomial."""
     table = np.array(points, float).reshape(-1, 5)
-    table = table[np.isfinite(table).all(axis=1)]
+    table = table[(np.abs(table) < 1e10).all(axis=1)]  # not NaN, nor a fill value
     if len(table) < 3 or np.linalg.matrix_rank(table[:, :2] - table[0, :2]) < 2:
         return None
     if crs == LONLAT:

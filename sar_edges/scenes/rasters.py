@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import warnings
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -9,10 +10,11 @@ from functools import cache, cached_property
 
 import numpy as np
 import rasterio
+from rasterio._err import CPLE_BaseError
 from rasterio.crs import CRS
 from rasterio.enums import ColorInterp, MaskFlags
 from rasterio.env import ensure_env, get_gdal_config, set_gdal_config
-from rasterio.errors import NotGeoreferencedWarning, RasterioError
+from rasterio.errors import CRSError, NotGeoreferencedWarning, RasterioError
 from rasterio.io import DatasetReader
 
 from sar_edges.errors import InputError
@@ -30,6 +32,7 @@ from sar_edges.window import Window
 
 CACHE_BYTES = 128 * 2**20
 MAX_BLOCK_PIXELS = 2**28
+_GDAL_ERRORS = (CPLE_BaseError, RasterioError, CRSError, UnicodeError)
 _CHIP_PIXELS = 2**19  # a raster this small is decoded once and kept
 # By default these drivers make up the missing part of a truncated file.
 _STRICT = {
@@ -58,7 +61,7 @@ def open_dataset(path: str, resources: ExitStack) -> DatasetReader:
             warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning),
         ):
             dataset = rasterio.open(path if is_remote(path) else os.path.abspath(path))
-    except (RasterioError, UnicodeError) as error:
+    except _GDAL_ERRORS as error:
         raise InputError(f"{path} is not a raster that GDAL can read: {error}") from error
     resources.callback(dataset.close)
     check_size(path, dataset.shape)
@@ -125,7 +128,7 @@ class _Reader:
         try:
             with rasterio.Env(**self.settings):  # also keeps GDAL from printing its errors
                 return read(self.index, window=rasterio.windows.Window(*window))
-        except RasterioError as error:
+        except _GDAL_ERRORS as error:
             raise InputError(
                 f"{self.dataset.name} is truncated or damaged; fetch or write it again "
                 f"({error.__cause__ or error})"
@@ -143,7 +146,7 @@ def source_files(dataset: DatasetReader) -> tuple[str, ...]:
             inner = [each if is_remote(each) else os.path.realpath(each) for each in inner]
             nested += [each for each in inner if each not in found]
             found |= dict.fromkeys(inner)
-    return tuple(found)
+    return tuple(re.sub(r"^/vsisubfile/[\d_]+,|^/vsigzip/", "", name) for name in found)
 
 
 def crs_text(crs: CRS | None) -> str | None:
@@ -175,6 +178,13 @@ def raster_geolocation(dataset: DatasetReader) -> Geolocation | None:
 @ensure_env
 def open_raster(path: str, options: ReadOptions, resources: ExitStack) -> Scene:
     """The scene of a plain raster, or of the images in a container such as netCDF."""
+    try:
+        return _open_raster(path, options, resources)
+    except _GDAL_ERRORS as error:
+        raise InputError(f"{path} has damaged metadata; write it again ({error})") from error
+
+
+def _open_raster(path: str, options: ReadOptions, resources: ExitStack) -> Scene:
     dataset = open_dataset(path, resources)
     if dataset.count:
         bands = raster_bands(dataset)

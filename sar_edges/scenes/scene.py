@@ -91,7 +91,10 @@ class Scene:
             "start_time": self.start_time and self.start_time.isoformat(),
             "end_time": self.end_time and self.end_time.isoformat(),
             "spacing_m": self.spacing and [round(metres, 3) for metres in self.spacing],
-            "speckle": [{"column": col, **asdict(zone)} for col, zone in self.speckle_zones],
+            "speckle": [
+                {"column": col} | {key: round(value, 3) for key, value in asdict(zone).items()}
+                for col, zone in self.speckle_zones
+            ],
             "geolocation": self.geolocation and self.geolocation.describe(self.window),
         }
 

@@ -136,5 +136,5 @@ def _window_of_bounds(scene: Scene, bounds: tuple[float, float, float, float]) -
         around = Window(col, row, int(np.ceil(cols.max())) - col, int(np.ceil(rows.max())) - row)
         if window := around.intersection(scene.grid):
             return window
-    covered = " ".join(map(str, located.describe(scene.grid)["bounds"] or ()))
+    covered = " ".join(map(str, located.describe(scene.grid).get("bounds") or ()))
     raise InputError(f"--bounds lies outside {scene.name}, which covers {covered}")

@@ -160,7 +160,8 @@ class Mosaic:
         for seam, sign in ((index - 1, -1), (index, 1)):
             if 0 <= seam < len(self.steps) and (step := self.steps[seam]):
                 first, stop = self.overlaps[seam]
-                if near := self._columns(window, first - FADE, stop + FADE):
+                near = self._columns(window, first - FADE, stop + FADE)
+                if near and valid[near.within(window).slices].any():
                     cols = np.arange(near.col, near.col + near.width)
                     distance = np.maximum(first - cols, cols - stop)
                     level(amplitude[near.within(window).slices], sign * step.along(near), distance)

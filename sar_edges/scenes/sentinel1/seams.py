@@ -15,6 +15,7 @@ from sar_edges.window import Window
 
 FADE = 512  # columns
 _BLOCK = 32  # rows measured together, on a fixed grid so that the windows read make no difference
+_HOLD = 16  # blocks
 _MERGED_BAND = 8  # columns on each side: few, so that a real edge nearby hardly counts
 _MERGED_REACH = 7  # blocks on each side, whose median outvotes the real edges that cross
 _MERGED_LIMIT = np.log(10) * 8 / 20  # 8 dB; a greater step is on the ground
@@ -40,16 +41,21 @@ class Step:
         enough = counts >= _BLOCK // 4
         return np.log(ratio).sum(axis=0)[enough] / counts[enough]
 
+    def _median(self, block: int) -> float:
+        """The step at a block. Where one side has ended, the nearest step fades out slowly."""
+        for distance in range(_HOLD):
+            for centre in (block - distance, block + distance):
+                near = range(centre - self._reach, centre + self._reach + 1)
+                if self._differences(centre).size:
+                    differences = np.concatenate([self._differences(each) for each in near])
+                    return float(np.median(differences)) * min(1, 2 - 2 * distance / _HOLD)
+        return 0.0
+
     def along(self, window: Window) -> np.ndarray:
         """The step for each row of a window, as a column."""
         rows = (np.arange(window.row, window.row + window.height) + 0.5) / _BLOCK - 0.5
         blocks = range(int(np.floor(rows[0])), int(np.ceil(rows[-1])) + 1)
-        steps = []
-        for block in blocks:
-            near = range(block - self._reach, block + self._reach + 1)
-            differences = np.concatenate([self._differences(each) for each in near])
-            steps.append(np.median(differences) if differences.size else 0.0)
-        return np.interp(rows, blocks, steps)[:, None]
+        return np.interp(rows, blocks, [self._median(block) for block in blocks])[:, None]
 
 
 def level(amplitude: np.ndarray, step: np.ndarray, distance: np.ndarray) -> None:
@@ -75,7 +81,7 @@ def level_merged(
 
     def read(window: Window) -> Pixels:
         amplitude, valid = channel(window)
-        if near := window.intersection(reach):
+        if (near := window.intersection(reach)) and valid[near.within(window).slices].any():
             past = np.arange(near.col, near.col + near.width) + 0.5 - seam[near.slices[0], None]
             steps = step.along(near).clip(-_MERGED_LIMIT, _MERGED_LIMIT)
             level(amplitude[near.within(window).slices], -np.sign(past) * steps, np.abs(past))
