@@ -27,7 +27,7 @@ def option(text: str, *names: str, **more: Any) -> Any:
 
 def evaluate(
     maps: Annotated[
-        list[Path] | None, typer.Argument(metavar="[MAPS]...", help="Folders of edge maps.")
+        list[Path] | None, typer.Argument(metavar="MAPS", help="Folders of edge maps.")
     ] = None,
     truth: Annotated[
         Path | None,
