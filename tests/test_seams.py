@@ -1,5 +1,7 @@
 """Joins in a Sentinel-1 product, as the whole pipeline sees them."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from safe_products import SWATH_OVERLAP, Layout, write_product
@@ -28,7 +30,10 @@ def detect(tmp_path, layout, ground, options, speckle=True):
 def test_a_uniform_scene_has_no_edge(tmp_path, layout, seam, options):
     result = detect(tmp_path, layout, lambda rows, cols: 100, options)
     assert result.valid.mean() > 0.8
-    assert result.edges.mean() < 3e-4
+    # False alarms are the thresholds' affair: compare with the same speckle and no joins.
+    plain = replace(layout, swaths=("IW1",), bursts=0, lines=600, samples=1200)
+    control = sar_edges.detect(write_product(tmp_path / "plain.SAFE", plain), **options)
+    assert result.edges.sum() < 1.5 * control.edges.sum() + 60
     assert result.edges[:, seam - 10 : seam + 10].sum() < 20
 
 
