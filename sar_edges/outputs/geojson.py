@@ -18,7 +18,7 @@ _FEATURE = (
 
 
 class GeoJson(LineEncoder):
-    """RFC 7946; in another CRS, the 2008 form that names it, which GDAL and QGIS read."""
+    """RFC 7946; in another CRS, the 2008 form that names it, which GDAL reads."""
 
     def __init__(self, job: Job) -> None:
         located(job.scene, "GeoJSON")
