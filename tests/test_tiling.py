@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sar_edges.detection.blending import _fade
-from sar_edges.detection.layout import BAND_BYTES, COMPACT_BYTES, lay_out
+from sar_edges.detection.layout import COMPACT_BYTES, lay_out
 from sar_edges.detection.tiling import Axis
 from sar_edges.models.metadata import ModelInfo
 from sar_edges.models.spec import ModelSpec
@@ -43,6 +43,6 @@ def test_memory_depends_on_neither_the_area_nor_the_cores(shape, threads):
     height, width = (
         max(span.high - span.low for span in spans) for spans in (layout.rows, layout.columns)
     )
-    assert (2 * height - 224) * shape[1] * 7 <= BAND_BYTES
-    assert layout.workers * height * width * 64 <= COMPACT_BYTES
+    bands, activations = (2 * height - 224) * shape[1] * 7, layout.workers * height * width * 88
+    assert bands + activations <= COMPACT_BYTES
     assert layout.workers + layout.threads - 1 == threads

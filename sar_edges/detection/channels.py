@@ -13,12 +13,14 @@ import numpy as np
 
 from sar_edges.detection.thresholds import DEFAULT_FALSE_ALARMS, choose_threshold
 from sar_edges.models.metadata import ModelInfo
+from sar_edges.models.spec import DEFAULT_ALPHA
 from sar_edges.speckle import Speckle
 from sar_edges.window import Window
 
 if TYPE_CHECKING:
     from sar_edges.scenes import Scene
 
+LEAST_FLOOR_SHARE = 0.6  # texture is the same on every date, so no number of them averages it out
 SAMPLE_SHAPE = (64, 2048)
 _LAG = 3  # between the pixels that are compared: beyond most of the speckle's correlation
 
@@ -26,7 +28,7 @@ _LAG = 3  # between the pixels that are compared: beyond most of the speckle's c
 def combine(strengths: Iterable[np.ndarray], info: ModelInfo) -> np.ndarray:
     """The mean of a network's odds, or the root mean square of GR, as a strength."""
     power = 2 if info.spec.architecture == "gr" else 1
-    total, count = np.float32(0), 0
+    total, count = np.zeros((), np.float32), 0
     for strength in strengths:
         total, count = total + (strength / np.maximum(1 - strength, 1e-6)) ** power, count + 1
     odds = (total / count) ** (1 / power)
@@ -42,15 +44,19 @@ def combined_threshold(
     says how far the threshold may fall. A network's odds have a heavier tail, which averaging
     shortens by more, so the same fall keeps it within the rate.
     """
-    single = choose_threshold(info, speckle, false_alarms)
-    if channels <= 1 or info.thresholds is None:
+    single, table = choose_threshold(info, speckle, false_alarms), info.thresholds
+    if channels <= 1 or table is None:
         return single
     rate = false_alarms or DEFAULT_FALSE_ALARMS
+    alpha = info.spec.options.get("alpha", DEFAULT_ALPHA)
     fall = _gamma_quantile(channels, rate) / _gamma_quantile(1, rate)
-    odds = single / (1 - single) * fall**0.5
+    alone = table.threshold(speckle, rate, alpha)
+    odds = alone / (1 - alone) * fall**0.5
     # Nor may it pass what one channel's table gives for the same place in that tail.
-    tabulated = info.thresholds.threshold(speckle, rate**fall, info.spec.options.get("alpha"))
-    return max(odds / (1 + odds), tabulated, 0 if false_alarms else info.thresholds.floor)
+    tabulated = table.threshold(speckle, rate**fall, alpha)
+    # The floor gives way a little, for edges that only some of the channels show.
+    floor = 0 if false_alarms else table.floor * max(fall, LEAST_FLOOR_SHARE)
+    return max(odds / (1 + odds), tabulated, floor)
 
 
 def _gamma_quantile(count: float, rate: float) -> float:

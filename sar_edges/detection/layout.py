@@ -1,5 +1,6 @@
 """Choosing the tiles and threads of a job, to be fast within a fixed amount of memory."""
 
+import math
 from dataclasses import dataclass
 
 from sar_edges.detection.thinning import ridge_reach
@@ -7,9 +8,12 @@ from sar_edges.detection.tiling import Axis, Span, round_up, tile_shape
 from sar_edges.models.metadata import ModelInfo
 
 MIB = 2**20
-BAND_BYTES = 330 * MIB  # the rows in flight, at the scene's full width
-COMPACT_BYTES = 280 * MIB  # the activations of all tiles in flight
-PAPER_NETWORK_BYTES = (700 * MIB, 3000 * MIB)  # more only where tiles would be mostly margin
+BAND_BYTES = 310 * MIB  # the rows in flight, at the scene's full width
+COMPACT_BYTES = 590 * MIB  # those rows and the activations of all tiles in flight, together
+PAPER_NETWORK_BYTES = (
+    700 * MIB,
+    3000 * MIB,
+)  # activations; more only where tiles would be mostly margin
 GR_TILE = (256, 2048)  # its margin is slight, so its tiles may as well stay in the cache
 GPU_WORKERS = 3  # one uploads while another computes and a third downloads
 GPU_BYTES = 1536 * MIB  # for each worker on the device, and for the rows in flight on the host
@@ -24,6 +28,13 @@ class Layout:
     columns: list[Span]
     workers: int
     threads: int
+
+    @property
+    def pixels_read(self) -> int:
+        """By all the tiles, margins included."""
+        return math.prod(
+            sum(span.high - span.low for span in spans) for spans in (self.rows, self.columns)
+        )
 
 
 def lay_out(
@@ -40,37 +51,37 @@ def lay_out(
     if not info.tile_independent:
         return Layout(_blended(info, rows, tile), _blended(info, columns, tile), 1, threads)
     margin = round_up(info.margin + ridge_reach(info.suppression_radius), info.alignment)
-    # One band is computed while the next is read, and the two share their margins.
-    band_pixels = (GPU_BYTES if on_gpu else BAND_BYTES) // pixel_bytes
-    band_rows = band_pixels // (2 * len(columns)) - margin
-    if info.spec.architecture == "gr":
-        workers, shape = threads, (max(min(GR_TILE[0], band_rows), 32), GR_TILE[1])
-    else:
-        workers, pixels = _share_memory(info, margin, threads, on_gpu)
-        shape = tile_shape(pixels, min(band_rows, len(rows)), margin)
-    height, width = (tile, tile) if tile else shape
-    down = rows.split(height, margin, info.alignment)
-    across = columns.split(width, margin, info.alignment)
-    workers = min(workers, len(down) * len(across))
-    return Layout(down, across, workers, max(threads - workers + 1, 1))
+    layouts = []
+    for band_bytes, pixels in _budgets(info, margin, on_gpu):
+        # One band is computed while the next is read, and the two share their margins.
+        band_rows = band_bytes // (2 * pixel_bytes * len(columns)) - margin
+        if info.spec.architecture == "gr":
+            workers, shape = threads, (max(min(GR_TILE[0], band_rows), 32), GR_TILE[1])
+        else:
+            # One thread to a tile is fastest, until tiles are so small that they are mostly margin.
+            fitting = min(max(pixels // (8 * margin) ** 2, 1), threads)
+            workers = GPU_WORKERS if on_gpu else fitting
+            tallest = min(band_rows, len(rows) + 2 * info.alignment)
+            shape = tile_shape(pixels // workers, tallest, margin)
+        height, width = (min(side, tile or side) for side in shape)
+        down = rows.split(height, margin, info.alignment)
+        across = columns.split(width, margin, info.alignment)
+        workers = min(workers, len(down) * len(across))
+        layouts.append(Layout(down, across, workers, max(threads - workers + 1, 1)))
+    return min(layouts, key=lambda layout: layout.pixels_read)
 
 
-def _share_memory(info: ModelInfo, margin: int, threads: int, on_gpu: bool) -> tuple[int, int]:
-    """How many tiles run at once, and how many pixels each reads.
-
-    One thread to a tile is fastest until tiles are so small that they are mostly margin. The
-    threads that are left then help with the others' tiles.
-    """
+def _budgets(info: ModelInfo, margin: int, on_gpu: bool) -> list[tuple[int, int]]:
+    """Ways to spend memory: the bytes of the bands, and the pixels of all tiles in flight."""
     compact = info.spec.architecture == "compact"
-    # Bytes of activations for each pixel, as measured in onnxruntime.
-    activations = round(max((72 if compact else 3000) * info.spec.width, 72 if compact else 300))
-    least = (3 * margin) ** 2
+    # Bytes of activations for each pixel, roughly.
+    activations = round(max((88 if compact else 3000) * info.spec.width, 88 if compact else 300))
     if on_gpu:
-        return GPU_WORKERS, max(GPU_BYTES * (1 if compact else 4) // activations, least)
-    least_bytes, most_bytes = (COMPACT_BYTES,) * 2 if compact else PAPER_NETWORK_BYTES
-    pixels = min(max((6 * margin) ** 2, least_bytes // activations), most_bytes // activations)
-    workers = min(max(pixels // (8 * margin + 1) ** 2, 1), threads)
-    return workers, max(pixels // workers, least)
+        return [(GPU_BYTES, GPU_WORKERS * GPU_BYTES * (1 if compact else 4) // activations)]
+    if compact:  # a wide scene has low bands, and gains more from taller ones than from long tiles
+        return [(COMPACT_BYTES - tiles * MIB, tiles * MIB // activations) for tiles in (300, 150)]
+    least, most = (size // activations for size in PAPER_NETWORK_BYTES)
+    return [(BAND_BYTES, min(max((6 * margin) ** 2, least), most))]
 
 
 def _blended(info: ModelInfo, axis: Axis, tile: int | None) -> list[Span]:

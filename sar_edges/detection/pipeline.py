@@ -2,7 +2,7 @@
 
 Rows stream through two passes of tiles. The first runs the model and grades its ridges, which
 leaves two bytes a pixel. The second links the ridges into edges. Each pass has its own margin, so
-the model is never run on pixels that only linking needs twice.
+the long reach of linking does not widen the model's tiles.
 """
 
 from collections.abc import Generator, Iterator, Sequence

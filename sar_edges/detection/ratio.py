@@ -26,7 +26,9 @@ def gr_strength(amplitude: np.ndarray, valid: np.ndarray, alpha: float) -> np.nd
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
-def _ratios(image: np.ndarray, holes: np.ndarray, taps: np.ndarray, centre: float) -> np.ndarray:
+def _ratios(
+    image: np.ndarray, holes: np.ndarray, taps: np.ndarray, centre: np.float32
+) -> np.ndarray:
     """Right mean over left mean, and lower over upper. Holes count as the mean of the rest."""
     height, width = image.shape[0] - 2 * len(taps), image.shape[1] - 2 * len(taps)
     ratios = np.empty((2, height, width), np.float32)
@@ -54,7 +56,7 @@ def _half_means(
     row: int,
     taps: np.ndarray,
     side_taps: np.ndarray,
-    centre: float,
+    centre: np.float32,
     lines: np.ndarray,
     means: np.ndarray,
 ) -> None:

@@ -19,7 +19,7 @@ class Settings:
     alpha: float | None = None  # GR's scale
     false_alarms: float | None = None  # the share of flat speckle that may be marked
     threshold: float | None = None  # the high threshold itself, in place of `false_alarms`
-    tile: int | None = None  # the side of a tile, without its margin; by default, what is fastest
+    tile: int | None = None  # the greatest side of a tile, without its margin
     device: str = "auto"
     threads: int | None = None  # by default, one per core
     precision: str = "auto"  # "float32" forbids 16-bit arithmetic, on GPUs and for large networks

@@ -73,13 +73,10 @@ class TileDetector:
                 if touches:
                     ridged = strength.copy() if ridged is strength else ridged
                     along = (slice(None),) * (1 - axis)
-                    amplitude, valid = (planes[key][..., strip, *along] for key in _INPUTS)
-                    framed = self.strength(_framed(amplitude), _framed(valid))[1:-1, 1:-1]
+                    inputs = (planes[name][..., strip, *along] for name in ("amplitude", "valid"))
+                    framed = self.strength(*map(_framed, inputs))[1:-1, 1:-1]
                     ridged[..., rim, *along] = framed[..., rim, *along]
         return ridged
-
-
-_INPUTS = ("amplitude", "valid")
 
 
 def _framed(plane: np.ndarray) -> np.ndarray:
