@@ -92,6 +92,7 @@ class RunFolder:
             for each in (batch.image, batch.labels, strength)
         )
         image = image / (2.5 * image.mean((1, 2, 3), keepdim=True)).clamp_min(1e-30)
+        strength = strength / strength.max().clamp_min(1e-30)  # soft labels make it faint
         labels = labels.where(labels >= 0, torch.tensor([0, 0, 0.5]).view(3, 1, 1))
         sheet = torch.cat(list(torch.cat([image, labels, strength], 2)), 2).permute(1, 2, 0)
         with atomic_output(self.samples, overwrite=True) as partial:

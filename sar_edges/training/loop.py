@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from itertools import count
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -97,6 +97,8 @@ class Trainer:
         )
         if team.size > 1:
             self.shared = DistributedDataParallel(self.objective, find_unused_parameters=True)
+        if settings.compile:
+            self.shared = cast(torch.nn.Module, torch.compile(self.shared, dynamic=False))
         if team.device.type == "cpu" and not self.source.workers:
             batches = prefetched(batches)
         losses: list[Tensor] = []
@@ -187,7 +189,7 @@ class Trainer:
     def _require_sound(self, loss: float, bounded: bool = True) -> None:
         if not math.isfinite(loss) or (bounded and loss > EXPLOSION * self.standing.first_loss > 0):
             raise TrainingError(
-                f"training diverged by step {self.standing.step}, to a loss of {loss:.3g}. The last "
-                f"good checkpoint is kept: start from it in a new folder, with --set model.weights="
-                f"{self.folder.checkpoint} and a lower optimiser.rate or an optimiser.clip"
+                f"training diverged by step {self.standing.step}, to a loss of {loss:.3g}. "
+                "The last good checkpoint is kept: start from it in a new folder, with "
+                f"--set model.weights={self.folder.checkpoint} and a lower optimiser.rate"
             )

@@ -62,7 +62,7 @@ class Learner:
 
     def state(self) -> dict[str, Tensor]:
         """Every tensor that resuming needs."""
-        tensors = {}
+        tensors: dict[str, Tensor] = {}
         for prefix, model in self._models().items():
             tensors |= model.network.state_dict(prefix=prefix)
         for index, parameter in enumerate(self.parameters):

@@ -48,7 +48,7 @@ Numbers = Annotated[list[float], BeforeValidator(_listed)]
 class Model(Table):
     architecture: str = ""  # empty: the whole model is that of `weights`
     front_end: FrontEndName = "gr"
-    width: float = Field(1.0, gt=0, le=MAX_WIDTH)
+    width: float = Field(default=1.0, gt=0, le=MAX_WIDTH)
     options: dict[str, Any] = Field(default_factory=dict)
     weights: str = ""
     pretrained: Texts = Field(default_factory=list)
@@ -77,10 +77,10 @@ class Data(Table):
     modality: Literal["rgb", "hha"] = "rgb"
     scale: Literal["amplitude", "intensity", "db"] | None = None
     colour: bool = True
-    crop: int = Field(128, ge=0, le=4096)
-    batch: int = Field(16, ge=1, le=4096)
-    workers: int = Field(2, ge=0, le=256)
-    memory: float = Field(2.0, ge=0)  # GiB
+    crop: int = Field(default=128, ge=0, le=4096)
+    batch: int = Field(default=16, ge=1, le=4096)
+    workers: int = Field(default=2, ge=0, le=256)
+    memory: float = Field(default=2.0, ge=0)  # GiB
 
     @model_validator(mode="after")
     def _check_kind(self) -> Self:
@@ -93,13 +93,13 @@ class Data(Table):
 
 class Augment(Table):
     flip: bool = True
-    angles: int = Field(1, ge=1, le=3600)
-    scales: Annotated[Numbers, _span(0.25, 4)] = Field([1.0, 1.0])
-    aspect: float = Field(1.0, ge=1, le=4)
+    angles: int = Field(default=1, ge=1, le=3600)
+    scales: Annotated[Numbers, _span(0.25, 4)] = Field(default=[1.0, 1.0])
+    aspect: float = Field(default=1.0, ge=1, le=4)
     brightness: Share = 0.0
     contrast: Share = 0.0
     saturation: Share = 0.0
-    gamma: float = Field(1.0, ge=1, le=4)
+    gamma: float = Field(default=1.0, ge=1, le=4)
     mixing: Share = 0.0
 
     @property
@@ -109,8 +109,8 @@ class Augment(Table):
 
 
 class FreshSpeckle(Table):
-    looks: Annotated[Numbers, _span(1, 1000)] = Field([1.0, 1.0])
-    sensors: Texts = Field(["white"], min_length=1)
+    looks: Annotated[Numbers, _span(1, 1000)] = Field(default=[1.0, 1.0])
+    sensors: Texts = Field(default=["white"], min_length=1)
 
     @field_validator("sensors")
     @classmethod
@@ -120,32 +120,32 @@ class FreshSpeckle(Table):
 
 class Loss(Table):
     kind: Literal["network", "bce"] = "network"
-    sides: float = Field(1.0, ge=0)
-    auxiliary: float = Field(0.0, ge=0)
+    sides: float = Field(default=1.0, ge=0)
+    auxiliary: float = Field(default=0.0, ge=0)
     teacher: str = ""
     teacher_share: Share = 0.5
 
 
 class Optimiser(Table):
     kind: Literal["adamw", "adam", "sgd"] = "adamw"
-    rate: float = Field(2e-3, gt=0)
-    decay: float = Field(0.01, ge=0)
-    momentum: float = Field(0.9, ge=0, lt=1)
-    beta2: float = Field(0.999, ge=0, lt=1)
+    rate: float = Field(default=2e-3, gt=0)
+    decay: float = Field(default=0.01, ge=0)
+    momentum: float = Field(default=0.9, ge=0, lt=1)
+    beta2: float = Field(default=0.999, ge=0, lt=1)
     multipliers: bool = False
-    clip: float = Field(0.0, ge=0)
-    accumulate: int = Field(1, ge=1, le=4096)
-    ema: float = Field(0.0, ge=0, lt=1)
+    clip: float = Field(default=0.0, ge=0)
+    accumulate: int = Field(default=1, ge=1, le=4096)
+    ema: float = Field(default=0.0, ge=0, lt=1)
 
 
 class Schedule(Table):
-    steps: int = Field(0, ge=0)
-    epochs: float = Field(0.0, ge=0, le=1e9)
-    minutes: float = Field(0.0, ge=0)
+    steps: int = Field(default=0, ge=0)
+    epochs: float = Field(default=0.0, ge=0, le=1e9)
+    minutes: float = Field(default=0.0, ge=0)
     kind: Literal["cosine", "step", "polynomial"] = "cosine"
-    warmup: float = Field(0.03, ge=0, lt=1)
+    warmup: float = Field(default=0.03, ge=0, lt=1)
     drops: list[Share] = Field(default_factory=list)
-    power: float = Field(0.9, gt=0)
+    power: float = Field(default=0.9, gt=0)
     floor: Share = 0.0
 
     @model_validator(mode="after")
@@ -156,12 +156,12 @@ class Schedule(Table):
 
 
 class Validation(Table):
-    times: int = Field(10, ge=0)
+    times: int = Field(default=10, ge=0)
     measure: Literal["loss", "ods"] = "loss"
     sources: Texts = Field(default_factory=list)
     split: str = "holdout"
-    crops: int = Field(128, ge=1, le=100_000)
-    tolerance: float = Field(0.0075, gt=0, le=0.05)
+    crops: int = Field(default=128, ge=1, le=100_000)
+    tolerance: float = Field(default=0.0075, gt=0, le=0.05)
 
     @field_validator("split")
     @classmethod
@@ -177,17 +177,17 @@ class Run(Table):
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     cudnn_benchmark: bool = False
     compile: bool = False
-    log_steps: int = Field(50, ge=1)
-    checkpoint_minutes: float = Field(2.0, ge=0)
-    calibration_pixels: float | None = Field(None, ge=0, le=1e9)  # None: `calibrate`'s own
-    calibration_floor: float | None = Field(None, ge=0, lt=1)
+    log_steps: int = Field(default=50, ge=1)
+    checkpoint_minutes: float = Field(default=2.0, ge=0)
+    calibration_pixels: float | None = Field(default=None, ge=0, le=1e9)  # None: `calibrate`'s own
+    calibration_floor: float | None = Field(default=None, ge=0, lt=1)
     storage: Literal["float32", "float16", "int8"] = "float32"
 
 
 class Recipe(Table):
     """A whole training run."""
 
-    seed: int = Field(0, ge=0, lt=2**31)
+    seed: int = Field(default=0, ge=0, lt=2**31)
     model: Model
     data: Data
     scenes: dict[str, Any] = Field(default_factory=dict)

@@ -59,8 +59,8 @@ def train(
                     trainer.run(progress, log)
             except torch.OutOfMemoryError as error:
                 raise TrainingError(
-                    f"{team.device} ran out of memory; lower data.batch, raise optimiser.accumulate "
-                    "to match, and pass --overwrite"
+                    f"{team.device} ran out of memory; lower data.batch, raise "
+                    "optimiser.accumulate to match, and pass --overwrite"
                 ) from error
             if team.leads:
                 _finish(recipe, standing, run, team.device, bar)
@@ -75,6 +75,7 @@ def _record(recipe: Recipe, team: Team) -> dict[str, Any]:
     for table, values in recipe.model_dump(mode="json", exclude=free).items():  # type: ignore[arg-type]
         entries = values if isinstance(values, dict) else {"": values}
         record |= {f"{table}.{key}".rstrip("."): value for key, value in entries.items()}
+    record["scenes"] = sorted(recipe.scenes)
     record["data.sources"] = [Path(source).name for source in recipe.data.sources]
     return record
 
@@ -86,8 +87,8 @@ def _earlier_standing(run: RunFolder, record: dict[str, Any]) -> Standing | None
         if files := run.files():
             raise OutputError(f"{files[0]} exists, with no checkpoint to resume from; {way_out}")
         return None
-    for key in record | standing.recipe:
-        if (then := standing.recipe.get(key)) != (now := record.get(key)):
+    for key, then in standing.recipe.items():  # so a release may add keys and still resume
+        if then != (now := record.get(key)):
             raise OutputError(f"{run.path} holds a run with {key} = {then}, not {now}; {way_out}")
     return standing
 

@@ -34,10 +34,10 @@ class Speckled(Source):
 
     def _cut(self, layers: Layers, random: np.random.Generator) -> np.ndarray:
         augment, shape = self.recipe.augment, np.array(layers[0].shape)
-        size = shape.clip(max=self.recipe.data.crop or None)
+        size = np.minimum(shape, self.recipe.data.crop or shape)
         top, left = random.integers(shape - size + 1)
         crop = np.stack([layer[top : top + size[0], left : left + size[1]] for layer in layers])
-        turned = np.rot90(crop, random.integers(augment.angles) * 4 // augment.angles, (1, 2))
+        turned = np.rot90(crop, int(random.integers(augment.angles)) * 4 // augment.angles, (1, 2))
         return turned[..., ::-1] if augment.flip and random.integers(2) else turned
 
 

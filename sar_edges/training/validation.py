@@ -61,13 +61,11 @@ class Validator:
         return scores | ({"val_ods": self._ods(strengths)} if strengths else {})
 
     def _ods(self, strengths: list[np.ndarray]) -> float:
-        from sar_edges.detection.thinning import suppress  # these load numba
-        from sar_edges.evaluation.matching import count_matches
-        from sar_edges.evaluation.scores import summarise
+        from sar_edges.evaluation.benchmark import Case, Protocol, score_cases  # loads numba
 
-        counts = []
-        for draw, strength in enumerate(strengths):
-            truths = self.source.samples[self.source.chosen(draw)[0]].read_annotations() >= 0.5
-            radius = self.settings.tolerance * np.hypot(*strength.shape)
-            counts.append(count_matches(suppress(strength, 1), truths, radius))
-        return summarise(np.array(counts)).ods
+        samples = [self.source.samples[self.source.chosen(draw)[0]] for draw in self.draws]
+        cases = (
+            Case(sample.name, {"model": strength}, sample.read_annotations())
+            for sample, strength in zip(samples, strengths, strict=True)
+        )
+        return score_cases(cases, Protocol(self.settings.tolerance))["model"].ods
