@@ -54,8 +54,7 @@ def scratch_folder(parent: Path, key: str | None = None) -> Iterator[Path]:
             parent.mkdir(parents=True, exist_ok=True)
             # Only a sweep can hold a new random name, and only for a moment.
             stack.enter_context(_hold(scratch, wait=not key))
-            if key:
-                shutil.rmtree(scratch, ignore_errors=True)
+            _remove(scratch)  # what a dead holder of the key left
             scratch.mkdir()
         except OSError as error:
             reason = "it is a file" if parent.is_file() else error.strerror
@@ -71,10 +70,12 @@ def publish(partial: Path, path: Path, *, overwrite: bool) -> None:
     if not overwrite:
         try:
             os.link(partial, path)  # unlike a rename, this fails if the name was taken meanwhile
-            return
         except OSError:  # taken, or a file system without links
             if os.path.lexists(path):
                 raise _exists(path) from None
+        else:
+            partial.unlink()
+            return
     os.replace(partial, path)
 
 
@@ -100,10 +101,19 @@ def _hold(scratch: Path, wait: bool = False) -> Iterator[None]:
     try:
         yield
     finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+        _remove(scratch)
         with suppress(OSError):
             os.unlink(lock.lock_file)
         lock.release()
+
+
+def _remove(scratch: Path) -> None:
+    try:
+        scratch.rmdir()  # the usual case, at a fraction of rmtree's cost
+    except FileNotFoundError:
+        pass
+    except OSError:
+        shutil.rmtree(scratch, ignore_errors=True)
 
 
 def _exists(path: Path) -> OutputError:

@@ -11,6 +11,7 @@ import sys
 import time
 from contextlib import ExitStack
 from functools import partial
+from glob import glob
 from types import SimpleNamespace
 
 import psutil
@@ -39,9 +40,9 @@ def calm(tmp_path_factory):
 def wait_for(output, count, process):
     """Wait until a run has begun its scenes, and finished `count` of them."""
     while process.poll() is None:
-        if len(list(output.glob("*.tif"))) >= count and any(output.glob(".*partial*/*.tif")):
+        if len(glob("*.tif", root_dir=output)) >= count and glob(".*part*/*.tif", root_dir=output):
             return
-        time.sleep(0.0005)
+        time.sleep(0.001)
 
 
 def check_recovery(calm, output):

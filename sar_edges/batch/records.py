@@ -9,11 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from sar_edges.errors import OutputError
-from sar_edges.scenes.vsi import open_bytes
+from sar_edges.scenes.vsi import remote_stat
 
 FORMAT_VERSION = 1
 HASHED_BYTES = 32 << 20  # a larger input is known by its size and time
-SAMPLE_BYTES = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -72,21 +71,8 @@ def checksum(path: str | Path) -> str:
 def fingerprint(path: str) -> str:
     """Text that changes when an input does."""
     if not os.path.exists(path):
-        return _sampled(path)
+        return str(remote_stat(path))
     status = os.stat(path)
     if os.path.isfile(path) and status.st_size <= HASHED_BYTES:
         return f"{status.st_size} bytes with CRC {zlib.crc32(Path(path).read_bytes()):08x}"
     return f"{status.st_size} bytes at {status.st_mtime_ns}"
-
-
-def _sampled(address: str) -> str:
-    """A remote file's size and its start, middle and end; a zip ends in its members' checksums."""
-    try:
-        with open_bytes(address) as file:
-            size, crc = file.seek(0, os.SEEK_END), 0
-            for start in (0, size // 2, max(size - SAMPLE_BYTES, 0)):
-                file.seek(start)
-                crc = zlib.crc32(file.read(SAMPLE_BYTES), crc)
-    except FileNotFoundError:  # a name that only a GDAL driver understands
-        return "no file"
-    return f"{size} bytes with sampled CRC {crc:08x}"

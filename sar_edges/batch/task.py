@@ -103,7 +103,7 @@ def _update(
     options, output, scratch = task.options, task.targets["edges"], partials["edges"].parent
     files = options.files(scene)
     inputs = [fingerprint(path) for path in files]
-    wanted = Record(identity(task.source), inputs, task.model, options.choices(), {}, {})
+    wanted = Record(identity(task.source), inputs, task.model, options.choices, {}, {})
     record = read_record(output)
     present = [
         path for path in (item_path(output), *task.targets.values()) if os.path.lexists(path)

@@ -41,7 +41,9 @@ def detect(
     false_alarms: Annotated[float | None, _FalseAlarms] = None,
     threshold: Annotated[float | None, _option("T", "A threshold on strength, in 0..1.")] = None,
     strength: Annotated[str | None, _Strength] = None,
-    crs: Annotated[str | None, _option("CRS", "Reproject the output.", "--crs")] = None,
+    crs: Annotated[
+        str | None, _option("CRS", "Reproject the output: a CRS, or utm.", "--crs")
+    ] = None,
     min_length: Annotated[float, _option("METRES", "Drop shorter lines.")] = 0.0,
     creation_options: Annotated[list[str] | None, _Creation] = None,
     tile: Annotated[int | None, _option("N", "The side of a tile, in pixels.")] = None,

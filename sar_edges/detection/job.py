@@ -5,13 +5,13 @@ import re
 from collections.abc import Callable, Generator, Iterable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 import sar_edges
-from sar_edges.detection.plan import Plan, make_plan
 from sar_edges.detection.settings import Settings
 from sar_edges.detection.strip import INVALID, Strip
 from sar_edges.detection.thresholds import choose_threshold
@@ -22,6 +22,9 @@ from sar_edges.outputs import KINDS, WriteOptions, open_strength_writer, open_wr
 from sar_edges.scenes import ReadOptions, Scene, Source, is_remote, open_scene
 from sar_edges.scenes.paths import base_name
 from sar_edges.speckle import Speckle
+
+if TYPE_CHECKING:
+    from sar_edges.detection.plan import Plan
 
 Progress = Callable[[float, float], None]  # done, total
 Detector = Callable[..., Generator[Strip, None, None]]  # called as `detect_strips` is
@@ -63,6 +66,7 @@ class JobOptions:
         """The same job with other `Settings`, such as `threads` or `device`."""
         return replace(self, settings=replace(self.settings, **changes))
 
+    @cached_property
     def choices(self) -> dict[str, Any]:
         """The options that shape the result and differ from their defaults, as JSON values."""
         ignored = {"model", "device", "threads", "overwrite", "optical"}
@@ -143,7 +147,9 @@ def write_results(
     detector: Detector | None = None,
 ) -> Summary:
     """Run the pipeline over an open scene, into files that the caller will publish."""
+    # Deferred, as a batch's parent process needs no compiled kernels.
     from sar_edges.detection.pipeline import detect_strips
+    from sar_edges.detection.plan import make_plan
 
     plan = make_plan(scene, options.settings)
     tags = _tags(scene, options, plan)
@@ -200,14 +206,14 @@ def remove_sidecars(output: Path) -> None:
         os.unlink(sidecar)
 
 
-def _tags(scene: Scene, options: JobOptions, plan: Plan) -> dict[str, str]:
+def _tags(scene: Scene, options: JobOptions, plan: "Plan") -> dict[str, str]:
     thresholds = dict.fromkeys(f"{zone.threshold:.4g}" for zone in plan.zones)
     tags = {
         "software": f"sar-edges {sar_edges.__version__}",
         "source": base_name(scene.name),
         "read_as": scene.summary,
         "model": plan.info.name,
-        **options.choices(),
+        **options.choices,
         "threshold": ", ".join(thresholds),
     }
     texts = {
