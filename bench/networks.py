@@ -25,6 +25,7 @@ model = {{architecture = "compact", front_end = "ratio"}}
 data = {data}
 schedule.minutes = {minutes}
 validation.times = 0
+run.calibration_pixels = 0
 """
 
 

@@ -1,4 +1,6 @@
 import json
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import onnxruntime
@@ -70,6 +72,16 @@ def test_a_graph_is_exported_once_and_again_if_its_file_is_damaged(exports):
 def test_a_cache_that_cannot_be_written_only_costs_time(exports, tmp_path):
     (tmp_path / "cache").touch()
     assert graphs.cached_graph(model_info("compact")) == b"graph"
+
+
+def test_threads_that_share_a_new_model_export_it_once(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    model, image = untrained(tmp_path, "compact", "ratio", 0.25), fields((48, 64))
+    detect = partial(sar_edges.detect, model=model, scale="amplitude", threshold=0.5, device="cpu")
+    with ThreadPoolExecutor(4) as pool:
+        first, *others = pool.map(detect, [image] * 4)
+    assert all((other.strength == first.strength).all() for other in others)
+    assert len(list(graphs.cache_folder().iterdir())) == 1
 
 
 def test_weights_that_change_under_one_name_get_a_new_graph(tmp_path):

@@ -26,7 +26,7 @@ def cached_graph(info: ModelInfo) -> bytes | None:
         stored = path.read_bytes()
         digest, graph = stored[:_DIGEST_BYTES], stored[_DIGEST_BYTES:]
         if digest == hashlib.sha256(graph).digest():
-            return graph or None
+            return graph
 
     from sar_edges.models.export import to_onnx
     from sar_edges.models.weights import load_model
@@ -35,13 +35,13 @@ def cached_graph(info: ModelInfo) -> bytes | None:
     try:
         graph = to_onnx(model)
     except ModelError:
-        graph = b""  # remembered too, since trying is slow
+        return None
     with suppress(OSError, OutputError):
         with atomic_output(path, overwrite=True) as partial:
             partial.write_bytes(hashlib.sha256(graph).digest() + graph)
         for old in sorted(path.parent.glob("*.graph"), key=os.path.getmtime)[:-MAX_GRAPHS]:
             old.unlink()
-    return graph or None
+    return graph
 
 
 def _key(info: ModelInfo) -> str:

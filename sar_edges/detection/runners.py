@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache, partial
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 Runner = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 LARGE_MODEL = 4_000_000  # parameters; below this, bf16 does not repay torch's start-up
+_LOADING = threading.Lock()  # torch's exporter is not safe in threads
 _NVIDIA_DRIVERS = (
     "/dev/nvidiactl",
     "/usr/lib/wsl/lib/libcuda.so",
@@ -62,7 +64,8 @@ def choose_runner(info: ModelInfo, settings: Settings, device: str, threads: int
     reduced = settings.precision == "auto" and (device != "cpu" or info.parameters > LARGE_MODEL)
     # A forked child must not use its parent's sessions, whose threads it lacks.
     identity = (info.path.stat().st_mtime_ns, info.path.stat().st_ino, os.getpid())
-    return _load(info.path.resolve(), settings.alpha, device, reduced, threads, identity)
+    with _LOADING:
+        return _load(info.path.resolve(), settings.alpha, device, reduced, threads, identity)
 
 
 @lru_cache(maxsize=4)
