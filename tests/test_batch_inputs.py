@@ -74,7 +74,7 @@ def test_addresses_stay_as_typed():
         ("a.tif".encode("utf-16"), "UTF-8"),
         ("a.tif".encode("utf-16-le"), "UTF-8"),
         ("b é.TIFF".encode("cp1252"), "UTF-8"),
-        (b"\n# nothing\n", "no input names"),
+        (b"\n# nothing\n", "list.txt.* lists no scene"),
         (b"twice.tif", "full path"),
     ],
 )
@@ -90,7 +90,7 @@ def test_finding_nothing_and_too_much(monkeypatch):
     for given_, message in [
         (".", "subfolders"),
         ("*.zip", "matches"),
-        ([], "no input"),
+        ([], "no scene"),
         ([3], "paths"),
     ]:
         with pytest.raises(UsageError, match=message):

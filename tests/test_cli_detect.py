@@ -132,6 +132,13 @@ def test_missing_and_truncated_inputs_leave_nothing(detect, scene):
     assert os.listdir() == [scene]
 
 
+def test_an_output_folder_that_cannot_be_made_gets_one_line(detect, scene):
+    os.symlink("loop", "loop")
+    for output in ("loop/", "loop/e.tif", f"{scene}/e.tif"):
+        run = detect(scene, "-o", output)
+        assert run.code == 1 and run.err.startswith("Error: cannot write in the folder")
+
+
 def test_a_chip_imports_nothing_heavy(scene):
     script = (
         "import sys; from sar_edges.cli import app\n"

@@ -68,7 +68,8 @@ def find_scenes(inputs: Inputs) -> Found:
             if len(found.scenes) > MAX_SCENES:
                 raise UsageError(f"a batch holds at most {MAX_SCENES:,} scenes; split the inputs")
     if not any(why_absent(scene) is None for scene in found.scenes):
-        first = why_absent(found.scenes[0]) if found.scenes else "no input names a scene"
+        empty = f"{', '.join(paths) or 'the input'} lists no scene"
+        first = why_absent(found.scenes[0]) if found.scenes else empty
         raise UsageError(f"{first}{'; nor is any other input found' * (len(found.scenes) > 1)}")
     unique: dict[str, str] = {}
     for scene in found.scenes:
@@ -107,7 +108,7 @@ def _resolve(entry: str, listing: Path) -> str:
     """A relative entry may count from the list's folder or from the working one."""
     if len(entry) > 2 and entry[0] == entry[-1] and entry[0] in "\"'":
         entry = entry[1:-1]
-    entry = os.path.expanduser(entry)
+    entry = os.path.expanduser(os.fsdecode(entry.encode()))  # whatever the locale
     if is_remote(entry):
         return entry
     beside = os.path.join(os.path.dirname(listing), entry)

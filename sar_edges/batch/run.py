@@ -73,9 +73,9 @@ def format_suffix(name: str) -> str:
 
 
 def _make_folders(output: str | Path, strength: str | Path | None) -> dict[str, Path]:
-    folders = {"edges": local_path(output).resolve()}
+    folders = {"edges": Path(os.path.realpath(local_path(output)))}
     if strength is not None:
-        folders["strength"] = local_path(strength).resolve()
+        folders["strength"] = Path(os.path.realpath(local_path(strength)))
         if folders["strength"] == folders["edges"]:
             raise UsageError("in a batch, --strength names a folder other than the output")
     for folder in folders.values():

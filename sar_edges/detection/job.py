@@ -184,7 +184,7 @@ def local_path(output: str | Path) -> Path:
         raise UsageError(
             f"outputs go to a local or mounted disk, not to {output}; upload them after"
         )
-    return Path(output).expanduser()
+    return Path(os.path.expanduser(output))
 
 
 def protect_inputs(output: Path, inputs: Iterable[str]) -> None:
