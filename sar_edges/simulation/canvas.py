@@ -29,6 +29,7 @@ class Canvas:
         self.x, self.y = places.expand(count, size, size), places[:, None] * self.squeeze
         self.steps = torch.zeros(count, size, size, device=self.device)
         self.seen = torch.zeros_like(self.steps)
+        self.busy = self.uniform(-0.4, 1.4).clamp(0, 1)  # 0 for plain farmland
         self.scatterers = torch.zeros_like(self.steps)  # point targets per pixel
 
     def uniform(self, low: float = 0, high: float = 1, shape: tuple[int, ...] = (1, 1)) -> Tensor:
@@ -41,7 +42,7 @@ class Canvas:
     def normal(self, shape: tuple[int, ...] = (1, 1)) -> Tensor:
         return torch.randn(self.count, *shape, generator=self.generator, device=self.device)
 
-    def chance(self, probability: float, shape: tuple[int, ...] = (1, 1)) -> Tensor:
+    def chance(self, probability: Tensor | float, shape: tuple[int, ...] = (1, 1)) -> Tensor:
         return (self.uniform(shape=shape) < probability).float()
 
     def sign(self, positive: float = 0.5, shape: tuple[int, ...] = (1, 1)) -> Tensor:

@@ -18,11 +18,11 @@ class Style:
 
     texture: float = 1.0  # scales all unlabelled variation
     clutter: float = 1.0  # scales the chance of woods, relief, towns and roads
-    field_size: tuple[float, float] = (25, 300)  # in columns
-    full_contrast: float = 3.0  # a step of this many dB has 63% of the highest label
-    cluster_contrast: float = 0.0  # clusters of point targets are outlined as steps of this many dB
-    point_cap: float = 40.0  # points count up to this intensity; from 48 a lone one is outlined
-    label_blur: float = 0.9  # in pixels
+    field_size: tuple[float, float] = (40, 400)  # in columns
+    full_contrast: float = 2.0  # a step of this many dB has 63% of the highest label
+    cluster_contrast: float = 7.0  # clusters of point targets are outlined as steps of this many dB
+    point_cap: float = 300.0  # points count up to this intensity; from 48 a lone one is outlined
+    label_blur: float = 1.3  # in pixels
 
     def __post_init__(self) -> None:
         smallest, largest = self.field_size
@@ -63,7 +63,12 @@ def draw_ground(canvas: Canvas, style: Style = Style()) -> Ground:
         _road(canvas, style)
     _water(canvas, style)
     points = _points(canvas, style)
-    trend = canvas.field(canvas.log_uniform(60, 400), 4) * canvas.uniform() ** 2 * style.texture
+    trend = (
+        canvas.field(canvas.log_uniform(60, 400), 4)
+        * canvas.uniform() ** 2
+        * canvas.busy
+        * style.texture
+    )
     # Some scenes are bare speckle, on which false alarms are counted.
     featured = canvas.chance(0.96)
     rise = slope(blur(canvas.steps * featured, 0.8)) * 2.75  # a step's height in dB, at its peak
@@ -77,7 +82,7 @@ def _texture(canvas: Canvas, style: Style, most: float) -> Tensor:
     grain = canvas.field(canvas.log_uniform(1, 8), canvas.uniform(1.5, 4), stretch=4)
     mottling = canvas.field(canvas.log_uniform(8, 60), canvas.uniform(2, 4), stretch=3)
     mix = grain * canvas.uniform() + 0.55 * mottling * canvas.uniform()
-    return mix * canvas.uniform(0, most * style.texture) * canvas.chance(0.8)
+    return mix * canvas.uniform(0, most * style.texture) * canvas.busy
 
 
 def _fields(canvas: Canvas, style: Style) -> None:
@@ -85,7 +90,7 @@ def _fields(canvas: Canvas, style: Style) -> None:
     warp = canvas.log_uniform(0.3, 14) * canvas.chance(0.6)
     scale, smoothness = canvas.log_uniform(30, 250), canvas.uniform(2.5, 6)
     x, y = (axis + warp * canvas.field(scale, smoothness) for axis in (canvas.x, canvas.y))
-    spread, lined = canvas.log_uniform(0.6, 3.5), canvas.uniform(-0.3, 0.5)
+    spread, lined = canvas.log_uniform(0.5, 3.2), canvas.uniform(-0.3, 0.7) * canvas.busy
     smallest = canvas.log_uniform(*style.field_size) * canvas.squeeze.sqrt()
     crookedness = canvas.log_uniform(0.02, 0.7)
     # A row per cell: its centre, direction, half-length along that direction and half-width.
@@ -130,10 +135,10 @@ def _fields(canvas: Canvas, style: Style) -> None:
 def _patches(canvas: Canvas, style: Style, scale: Tensor) -> None:
     """Woods, marshes and damp ground: rounded or ragged, with crisp or gradual outlines."""
     shapes = canvas.field(scale, canvas.uniform(2.6, 6), stretch=4) - canvas.uniform(0, 1.8)
-    depth, present = distance(shapes), canvas.chance(0.4 * style.clutter)
+    depth, present = distance(shapes), canvas.chance(0.35 * style.clutter)
     cover = inside(depth) * present
     soft = inside(depth, 1 + canvas.chance(0.5) * canvas.uniform(0, 0.08) * scale) * present
-    step = canvas.sign() * canvas.log_uniform(1, 7)
+    step = canvas.sign() * canvas.log_uniform(0.8, 7)
     hides = canvas.chance(0.5)
     canvas.paint(cover * hides, step, _texture(canvas, style, 2.5), soft * hides)
     canvas.shift(cover * (1 - hides) * step, soft * (1 - hides) * step)
@@ -142,7 +147,7 @@ def _patches(canvas: Canvas, style: Style, scale: Tensor) -> None:
 def _relief(canvas: Canvas, style: Style) -> None:
     """Crests: a slope that faces the radar ends abruptly in one that faces away."""
     flank = canvas.field(canvas.log_uniform(25, 200), canvas.uniform(2.8, 4.5), stretch=5)
-    contrast = canvas.log_uniform(1.5, 9) * canvas.chance(0.15 * style.clutter)
+    contrast = canvas.log_uniform(1.5, 9) * canvas.chance(0.2 * style.clutter * canvas.busy)
     step = (inside(distance(flank)) - 0.5) * contrast
     canvas.shift(step, step * torch.exp(-flank.abs() * canvas.uniform(1, 4)))
 
@@ -151,7 +156,7 @@ def _town(canvas: Canvas, style: Style) -> None:
     """A bright, rough district with denser blocks in it, full of point targets."""
     extent = canvas.field(canvas.log_uniform(80, 400), canvas.uniform(2.6, 4))
     cover = inside(distance(extent - canvas.uniform(-0.8, 1.2))) * canvas.chance(
-        0.3 * style.clutter
+        0.6 * style.clutter * canvas.busy
     )
     rough = canvas.field(canvas.log_uniform(2, 8), 3, stretch=4) * canvas.uniform(1, 3)
     canvas.paint(cover, canvas.uniform(0, 4), rough * style.texture)
@@ -167,7 +172,7 @@ def _road(canvas: Canvas, style: Style) -> None:
     course = canvas.line(canvas.log_uniform(1, 40) * canvas.chance(0.7))
     per_pixel = slope(course).clamp_min(1e-3)
     offset, width = course / per_pixel, canvas.log_uniform(1.5, 16) / canvas.squeeze.sqrt()
-    present = canvas.chance(0.3 * style.clutter)
+    present = canvas.chance(0.5 * style.clutter * canvas.busy)
     level = canvas.sign(0.25) * canvas.uniform(2, 10)
     canvas.paint(band(offset, width) * present, level, _texture(canvas, style, 1.5))
     bank = band(offset - width / 2 - 1, canvas.uniform(1, 4)) * canvas.chance(0.3) * present

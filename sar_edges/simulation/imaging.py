@@ -27,7 +27,9 @@ def draw_sensor(random: Random, stretched: bool) -> Sensor:
         return Sensor(1, SENSORS[random.choice(["iw1", "iw2", "iw3", "iw3", "iw3", "ew1"])])
     if not stretched and random.random() < 0.2:
         return Sensor(random.uniform(3.5, 5), SENSORS["iw-grd"])
-    looks = 1 if random.random() < 0.35 else math.exp(random.uniform(0, math.log(60)))
+    if not stretched and random.random() < 0.2:  # such as stripmap, or a geocoded SLC
+        return Sensor(1, SENSORS[random.choice(["iw1", "iw2", "iw3", "stripmap"])])
+    looks = 1 if random.random() < 0.2 else math.exp(random.uniform(0, math.log(60)))
     down = random.uniform(0, 0.8)
     across = down if random.random() < 0.4 else random.uniform(0, 0.8)
     window = random.uniform(0.55, 1)

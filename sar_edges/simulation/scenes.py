@@ -13,7 +13,7 @@ from sar_edges.simulation.imaging import draw_sensor, draw_validity, observe
 
 Batch = tuple[Tensor, Tensor, Tensor]
 
-SQUEEZES = ((2.4, 4.2), (2.8, 4.2), (1.0, 1.0), (0.6, 2.0))  # IW SLCs first
+SQUEEZES = ((2.4, 4.2), (2.8, 4.2), (1.0, 1.0), (1.0, 1.0), (0.6, 2.0))  # IW SLCs first
 VIEWS = 6  # painting costs more than imaging, so each ground is imaged several times
 
 

@@ -121,6 +121,8 @@ class FreshSpeckle(Table):
 class Loss(Table):
     kind: Literal["network", "bce"] = "network"
     sides: float = Field(default=1.0, ge=0)
+    edge_weight: float = Field(default=1.0, gt=0)
+    label_blur: float = Field(default=0.0, ge=0, le=8)
     auxiliary: float = Field(default=0.0, ge=0)
     teacher: str = ""
     teacher_share: Share = 0.5
