@@ -105,6 +105,8 @@ def choose_views(
     """A random square view of each image or, with `crop` 0, a view of all of it."""
     count, sizes = len(images), album.sizes[images]
     angle = random.integers(augment.angles, size=count) * (2 * math.pi / augment.angles)
+    if augment.tilt:
+        angle += np.radians(random.uniform(-augment.tilt, augment.tilt, count))
     cos, sin = np.cos(angle).round(9), np.sin(angle).round(9)
     stretch = np.sqrt(log_uniform(random, 1 / augment.aspect, augment.aspect, count))
     scale = log_uniform(random, augment.scales[0], augment.scales[1], count)

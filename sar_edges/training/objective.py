@@ -1,7 +1,5 @@
 """What training lowers: the loss on the labels, with a teacher's help and a despeckling target."""
 
-import math
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -10,7 +8,6 @@ from sar_edges.errors import RecipeError
 from sar_edges.models.front_ends import LocalRatio
 from sar_edges.models.model import EdgeModel
 from sar_edges.models.weights import load_model
-from sar_edges.simulation.canvas import blur
 from sar_edges.training.batches import Batch
 from sar_edges.training.recipe import Recipe
 
@@ -68,17 +65,9 @@ class Objective(nn.Module):
         )
         return fused + self.settings.sides * torch.stack(sides).mean() if sides else fused
 
-    def widened(self, labels: Tensor) -> Tensor:
-        """Blur lines but keep their height, so that strength tells whether an edge is near."""
-        sigma = self.settings.label_blur
-        if not sigma:
-            return labels
-        blurred = blur(labels[:, 0].clamp_min(0), sigma)[:, None] * sigma * math.sqrt(2 * math.pi)
-        return blurred.clamp_max(1).where(labels >= 0, labels)
-
     @torch.no_grad()
     def _taught_labels(self, batch: Batch) -> Tensor:
-        labels = self.widened(batch.labels)
+        labels = batch.labels
         for teacher in self.teachers:
             optical = teacher.spec.front_end == "optical"
             seen = batch.photograph if optical and batch.photograph is not None else batch.image

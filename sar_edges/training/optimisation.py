@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from sar_edges.models.model import EdgeModel
+from sar_edges.training.muon import Muon
 from sar_edges.training.recipe import Optimiser, Schedule
 
 
@@ -44,7 +45,7 @@ class Learner:
             groups = self.model.network.parameter_groups(settings.rate, settings.decay)
         if settings.kind == "sgd":
             return torch.optim.SGD(groups, settings.rate, settings.momentum)
-        kind = torch.optim.AdamW if settings.kind == "adamw" else torch.optim.Adam
+        kind = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW, "muon": Muon}[settings.kind]
         return kind(groups, settings.rate, (settings.momentum, settings.beta2), fused=True)
 
     def update(self, step: int, factor: float) -> None:

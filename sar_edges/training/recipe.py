@@ -95,6 +95,7 @@ class Augment(Table):
     flip: bool = True
     angles: int = Field(default=1, ge=1, le=3600)
     scales: Annotated[Numbers, _span(0.25, 4)] = Field(default=[1.0, 1.0])
+    tilt: float = Field(default=0.0, ge=0, le=180)
     aspect: float = Field(default=1.0, ge=1, le=4)
     brightness: Share = 0.0
     contrast: Share = 0.0
@@ -105,7 +106,8 @@ class Augment(Table):
     @property
     def resamples(self) -> bool:
         """Whether a crop's pixels may fall between the image's."""
-        return self.angles not in (1, 2, 4) or self.scales != [1, 1] or self.aspect != 1
+        turns = self.angles not in (1, 2, 4) or self.tilt > 0
+        return turns or self.scales != [1, 1] or self.aspect != 1
 
 
 class FreshSpeckle(Table):
@@ -122,14 +124,13 @@ class Loss(Table):
     kind: Literal["network", "bce"] = "network"
     sides: float = Field(default=1.0, ge=0)
     edge_weight: float = Field(default=1.0, gt=0)
-    label_blur: float = Field(default=0.0, ge=0, le=8)
     auxiliary: float = Field(default=0.0, ge=0)
     teacher: str = ""
     teacher_share: Share = 0.5
 
 
 class Optimiser(Table):
-    kind: Literal["adamw", "adam", "sgd"] = "adamw"
+    kind: Literal["adamw", "adam", "sgd", "muon"] = "adamw"
     rate: float = Field(default=2e-3, gt=0)
     decay: float = Field(default=0.01, ge=0)
     momentum: float = Field(default=0.9, ge=0, lt=1)
@@ -217,7 +218,7 @@ class Recipe(Table):
                 kind == "scenes" and self.schedule.epochs
             ),
             "resampling would change the speckle of these images; set augment.angles to 1, 2 or 4, "
-            "and augment.scales and augment.aspect to 1": (
+            "augment.tilt to 0, and augment.scales and augment.aspect to 1": (
                 kind in ("speckled", "rasters") and self.augment.resamples
             ),
             'loss.auxiliary needs clean images, which only data.kind = "photographs" has': (

@@ -48,9 +48,7 @@ class Validator:
         sums, strengths = [], []
         for draw, batch in enumerate(self.kept or self._batches()):
             maps = objective.predict(model, batch)
-            terms = [
-                objective.label_loss(maps, objective.widened(batch.labels)) * len(batch.labels)
-            ]
+            terms = [objective.label_loss(maps, batch.labels) * len(batch.labels)]
             if self.classifies:
                 terms.append((maps[-1].argmax(1) == batch.labels).float().sum())
             elif draw == 0:
