@@ -10,6 +10,9 @@ from torch.nn import functional
 from sar_edges.simulation.canvas import Canvas, band, blur, distance, inside, slope
 
 FIELD_SPLITS = 9
+BUILDING_CONTRAST = 16.0
+BROAD_SIGMA = 5
+BROAD_FULL_CONTRAST = 6.0
 
 
 @dataclass(frozen=True)
@@ -19,10 +22,9 @@ class Style:
     texture: float = 1.0  # scales all unlabelled variation
     clutter: float = 1.0  # scales the chance of woods, relief, towns and roads
     field_size: tuple[float, float] = (40, 400)  # in columns
-    full_contrast: float = 2.0  # a step of this many dB has 63% of the highest label
-    cluster_contrast: float = 7.0  # clusters of point targets are outlined as steps of this many dB
-    point_cap: float = 300.0  # points count up to this intensity; from 48 a lone one is outlined
-    label_blur: float = 1.3  # in pixels
+    full_contrast: float = 1.7  # a step of this many dB earns 63% of its label
+    broad_share: float = 0.6  # the share of a label that is earned by contrast over a wide area
+    label_blur: float = 1.1  # in pixels
 
     def __post_init__(self) -> None:
         smallest, largest = self.field_size
@@ -31,10 +33,8 @@ class Style:
                 "field_size must be two rising sizes, full_contrast above 0, "
                 "and label_blur above 0 and at most 8"
             )
-        if not all(
-            0 <= each <= 100 for each in (self.texture, self.clutter, self.cluster_contrast)
-        ):
-            raise ValueError("texture, clutter and cluster_contrast must lie between 0 and 100")
+        if not (0 <= self.texture <= 5 and self.clutter >= 0 and 0 <= self.broad_share <= 1):
+            raise ValueError("texture must lie in 0..5, broad_share in 0..1, and clutter above 0")
 
 
 @dataclass(frozen=True)
@@ -44,25 +44,29 @@ class Ground:
     decibels: Tensor
     points: Tensor  # the intensity of point targets
     contrast: Tensor  # of the nearest edge, in dB
+    broad_contrast: Tensor  # between the ground some ten pixels to either side, in dB
     profile: Tensor  # 1 on an edge, and 0 from about two pixels away
 
     def labels(self, style: Style, gain: Tensor | float = 1) -> Tensor:
         """Soft labels that rise with contrast, for the ground with its decibels times `gain`."""
         grade = 1 - torch.exp(-self.contrast * gain / style.full_contrast)
+        broad = 1 - torch.exp(-self.broad_contrast * gain / BROAD_FULL_CONTRAST)
+        grade = grade * (1 - style.broad_share + style.broad_share * broad)
         return blur(self.profile * grade, style.label_blur)
 
 
 def draw_ground(canvas: Canvas, style: Style = Style()) -> Ground:
     """Paint a blank canvas, and label it."""
     _fields(canvas, style)
-    for scale in ((40, 300), (12, 80)):
+    for scale in ((40, 300), (8, 80)):
         _patches(canvas, style, canvas.log_uniform(*scale))
     _relief(canvas, style)
     _town(canvas, style)
     for _ in range(3):
         _road(canvas, style)
     _water(canvas, style)
-    points = _points(canvas, style)
+    points = _points(canvas)
+    buildings = _buildings(canvas, points)
     trend = (
         canvas.field(canvas.log_uniform(60, 400), 4)
         * canvas.uniform() ** 2
@@ -71,10 +75,19 @@ def draw_ground(canvas: Canvas, style: Style = Style()) -> Ground:
     )
     # Some scenes are bare speckle, on which false alarms are counted.
     featured = canvas.chance(0.96)
-    rise = slope(blur(canvas.steps * featured, 0.8)) * 2.75  # a step's height in dB, at its peak
+    outlines = _rise(buildings * BUILDING_CONTRAST * featured)
+    rise = torch.maximum(_rise(canvas.steps * featured) * (1 - buildings), outlines)
     contrast = functional.max_pool2d(rise[:, None], 3, 1, 1)[:, 0]
     profile = (rise / contrast.clamp_min(1e-3)) ** 2
-    return Ground((canvas.seen + trend) * featured, points * featured, contrast, profile)
+    decibels, points = (canvas.seen + trend) * featured, points * featured
+    intensity = blur(10 ** (decibels / 10) + points, BROAD_SIGMA)
+    broad = slope(10 * intensity.log10()) * BROAD_SIGMA * math.sqrt(2 * math.pi)
+    return Ground(decibels, points, contrast, torch.maximum(broad, outlines), profile)
+
+
+def _rise(steps: Tensor) -> Tensor:
+    """A ridge along every jump, whose crest is the jump's height."""
+    return slope(blur(steps, 0.8)) * 2.75
 
 
 def _texture(canvas: Canvas, style: Style, most: float) -> Tensor:
@@ -138,7 +151,7 @@ def _patches(canvas: Canvas, style: Style, scale: Tensor) -> None:
     depth, present = distance(shapes), canvas.chance(0.35 * style.clutter)
     cover = inside(depth) * present
     soft = inside(depth, 1 + canvas.chance(0.5) * canvas.uniform(0, 0.08) * scale) * present
-    step = canvas.sign() * canvas.log_uniform(0.8, 7)
+    step = canvas.sign() * canvas.log_uniform(0.8, 10)
     hides = canvas.chance(0.5)
     canvas.paint(cover * hides, step, _texture(canvas, style, 2.5), soft * hides)
     canvas.shift(cover * (1 - hides) * step, soft * (1 - hides) * step)
@@ -156,15 +169,16 @@ def _town(canvas: Canvas, style: Style) -> None:
     """A bright, rough district with denser blocks in it, full of point targets."""
     extent = canvas.field(canvas.log_uniform(80, 400), canvas.uniform(2.6, 4))
     cover = inside(distance(extent - canvas.uniform(-0.8, 1.2))) * canvas.chance(
-        0.6 * style.clutter * canvas.busy
+        0.7 * style.clutter * canvas.busy
     )
     rough = canvas.field(canvas.log_uniform(2, 8), 3, stretch=4) * canvas.uniform(1, 3)
     canvas.paint(cover, canvas.uniform(0, 4), rough * style.texture)
     layout = canvas.field(canvas.log_uniform(12, 50), canvas.uniform(3, 6), stretch=5)
-    blocks = inside(distance(layout - canvas.uniform(0.5, 1.6))) * cover
+    blocks = inside(distance(layout - canvas.uniform(0.8, 2))) * cover
     gaps = inside(distance(-layout - canvas.uniform(0.7, 2.5))) * cover
-    canvas.shift(blocks * canvas.uniform(3, 10) - gaps * canvas.uniform(2, 6))
-    canvas.scatterers += (cover + 8 * blocks) * canvas.log_uniform(1e-3, 1.2e-2)
+    canvas.shift(-gaps * canvas.uniform(2, 6))
+    canvas.seen += blocks * canvas.uniform(3, 10)  # labelled by `_buildings`
+    canvas.scatterers += (cover + 8 * blocks) * canvas.log_uniform(1.5e-3, 1e-2)
 
 
 def _road(canvas: Canvas, style: Style) -> None:
@@ -183,27 +197,35 @@ def _road(canvas: Canvas, style: Style) -> None:
 def _water(canvas: Canvas, style: Style) -> None:
     """A sea, lakes or a river: dark, with unlabelled swell and wind, and a few ships."""
     coast = distance(canvas.line(canvas.log_uniform(3, 50)))
-    shapes = canvas.field(canvas.log_uniform(15, 300), canvas.uniform(2.6, 5), stretch=3)
+    shapes = canvas.field(canvas.log_uniform(8, 300), canvas.uniform(2.6, 5), stretch=3)
     lakes = distance(shapes - canvas.uniform(0.2, 2))
-    river = canvas.log_uniform(2, 20) * torch.exp(0.3 * shapes) - coast.abs()
+    river = canvas.log_uniform(1, 20) * torch.exp(0.3 * shapes) - coast.abs()
     kind = canvas.uniform()
-    depth = torch.where(kind < 0.4, coast, torch.where(kind < 0.8, lakes, river))
+    depth = torch.where(kind < 0.35, coast, torch.where(kind < 0.8, lakes, river))
     present = canvas.chance(0.35)
     shore = torch.exp(-depth.abs() / canvas.uniform(1, 5)) * canvas.chance(0.3)
     canvas.seen += shore * canvas.uniform(0, 6) * present
     wind = canvas.field(canvas.log_uniform(60, 300), 3.5, stretch=5) * canvas.uniform(0, 1.3)
-    waves = _texture(canvas, style, 1.5) + wind * canvas.chance(0.7)
+    waves = _texture(canvas, style, 1.5) + wind
     cover, soft = inside(depth) * present, inside(depth, canvas.log_uniform(1, 3)) * present
     canvas.paint(cover, -canvas.uniform(5, 22), waves, soft)
     canvas.scatterers += cover * canvas.log_uniform(1e-6, 1e-4)
 
 
-def _points(canvas: Canvas, style: Style) -> Tensor:
-    """Point targets, from 7 to some 35 dB above the clutter."""
+def _points(canvas: Canvas) -> Tensor:
+    """The intensity of point targets, from 7 to some 35 dB above the clutter."""
     pixels = (canvas.size, canvas.size)
     present = canvas.uniform(shape=pixels) < canvas.scatterers
-    excess = (-torch.log1p(-canvas.uniform(shape=pixels))).clamp_max(5) * canvas.uniform(2, 5.5)
-    brightness = present * 10 ** ((7 + excess) / 10)
-    crowding = blur(brightness.clamp_max(style.point_cap), 2.5)
-    canvas.steps += inside(distance(crowding - 1.2)) * style.cluster_contrast
-    return brightness * 10 ** (canvas.seen / 10)
+    excess = (-torch.log1p(-canvas.uniform(shape=pixels))).clamp_max(6) * canvas.uniform(2, 4.5)
+    return present * 10 ** ((canvas.seen + 7 + excess) / 10)
+
+
+def _buildings(canvas: Canvas, points: Tensor) -> Tensor:
+    """The cover of whatever outshines its surroundings in a town, and of strong targets anywhere.
+
+    It follows from what the radar sees, so a network need not guess at a hidden street plan.
+    """
+    background = 10 ** (blur(canvas.seen, 12) / 10)
+    built = torch.where(canvas.scatterers > 1e-3, 10 ** (canvas.seen / 10), background)
+    glare = blur(((built + points) / background).clamp_max(1000), 3)
+    return inside(distance(glare.log() - math.log(3)))

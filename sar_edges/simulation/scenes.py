@@ -15,6 +15,7 @@ Batch = tuple[Tensor, Tensor, Tensor]
 
 SQUEEZES = ((2.4, 4.2), (2.8, 4.2), (1.0, 1.0), (1.0, 1.0), (0.6, 2.0))  # IW SLCs first
 VIEWS = 6  # painting costs more than imaging, so each ground is imaged several times
+ROUND = len(SQUEEZES) * VIEWS  # the batches that are made at once
 
 
 class SceneSampler:
@@ -37,7 +38,7 @@ class SceneSampler:
         self._scenes = torch.empty(0)
 
     def batch(self, step: int, size: int) -> Batch:
-        number, place = divmod(step, len(SQUEEZES) * VIEWS)
+        number, place = divmod(step, ROUND)
         if self._round != (number, size):
             self._round, self._scenes = (number, size), self._draw_round(number, size)
         amplitude, valid, labels = self._scenes[place * size : (place + 1) * size].split(1, 1)

@@ -4,6 +4,7 @@ A batch is a pure function of the seed and of its number, the `draw`. So nothing
 saving, and neither resuming nor the number of workers changes what a run sees.
 """
 
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
@@ -33,6 +34,7 @@ class Source(Dataset):
 
     count = 0  # samples in an epoch; 0 where there is no end to them
     workers = 0
+    ahead = 1  # batches to keep ready on the CPU
     samples: Sequence[Any] = ()  # where they have annotations to score against
 
     def __init__(self, recipe: Recipe, device: torch.device) -> None:
@@ -81,13 +83,16 @@ class Source(Dataset):
         return np.random.default_rng([self.recipe.seed, 1, draw])
 
 
-def prefetched(batches: Iterator[Batch]) -> Iterator[Batch]:
-    """The same endless batches, each made in a thread while the one before is in use."""
-    with ThreadPoolExecutor(1) as thread:
-        coming = thread.submit(batches.__next__)
+def prefetched(batches: Iterator[Batch], ahead: int) -> Iterator[Batch]:
+    """The same endless batches, made in a thread while earlier ones are in use."""
+    thread = ThreadPoolExecutor(1)
+    coming = deque(thread.submit(batches.__next__) for _ in range(ahead))
+    try:
         while True:
-            batch, coming = coming.result(), thread.submit(batches.__next__)
-            yield batch
+            coming.append(thread.submit(batches.__next__))
+            yield coming.popleft().result()
+    finally:
+        thread.shutdown(cancel_futures=True)
 
 
 @lru_cache(maxsize=2)

@@ -100,7 +100,7 @@ class Trainer:
         if settings.compile:
             self.shared = cast(torch.nn.Module, torch.compile(self.shared, dynamic=False))
         if team.device.type == "cpu" and not self.source.workers:
-            batches = prefetched(batches)
+            batches = prefetched(batches, self.source.ahead)
         losses: list[Tensor] = []
         logged = saved = standing.seconds
         zero = None
