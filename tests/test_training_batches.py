@@ -16,7 +16,7 @@ from sar_edges.training.sources import labelled_samples, open_source
 CPU = torch.device("cpu")
 EIGHT = np.ones((3, 3))
 RICH = {"angles": 360, "scales": [0.5, 2], "aspect": 1.3, "gamma": 1.3, "mixing": 0.5}
-RICH |= {"brightness": 0.2, "contrast": 0.2, "saturation": 0.2}
+RICH |= {"brightness": 0.2, "contrast": 0.2, "saturation": 0.2, "tilt": 5, "trim": 3}
 
 
 @pytest.fixture(scope="module")
@@ -90,7 +90,7 @@ def test_a_batch_depends_on_its_number_alone(folder):
     expected = list(kept.batches([3, 4, 5]))
     streamed = toy_recipe(folder, augment=RICH, data={"memory": 0, "workers": 2})
     assert same(open_source(streamed, CPU, False).batches([3, 4, 5]), expected)
-    assert same(islice(prefetched(kept.batches(range(3, 99))), 3), expected)
+    assert same(islice(prefetched(kept.batches(range(3, 99)), 2), 3), expected)
     kept.group = 4
     assert same(list(kept.batches(range(1, 6)))[2:], expected)
     assert not torch.equal(expected[0].image, expected[1].image)
@@ -149,3 +149,14 @@ def test_a_gpu_cuts_the_same_crops_without_waiting(folder):
         torch.cuda.set_sync_debug_mode("default")
     assert (batch.labels.cpu() != expected.labels).float().mean() < 0.01
     assert (batch.clean.cpu() - expected.clean).abs().mean() < 0.5
+
+
+def test_trimming_makes_only_the_last_rows_and_columns_invalid(folder):
+    recipe = toy_recipe(folder, augment={"trim": 5})
+    batches = list(open_source(recipe, CPU, optical=False).batches(range(8)))
+    valid, labels = (
+        torch.cat([getattr(each, name) for each in batches]) for name in ("valid", "labels")
+    )
+    assert valid[..., :-5, :-5].all()
+    assert not valid[..., -5, 0].all() and not valid[..., 0, -5].all()
+    assert (labels[~valid] < 0).all()

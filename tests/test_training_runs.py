@@ -87,7 +87,7 @@ def test_the_command_learns_and_leaves_its_records(folder, tmp_path, cli, monkey
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("kind", ["adamw", "sgd"])
+@pytest.mark.parametrize("kind", ["adamw", "sgd", "muon"])
 def test_a_stopped_run_resumes_to_the_same_result(folder, tmp_path, kind, device):
     optimiser = {"kind": kind, "ema": 0.9, "accumulate": 2, "clip": 1}
     recipe = toy_recipe(folder, optimiser=optimiser, augment={"angles": 16})

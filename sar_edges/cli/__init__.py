@@ -2,7 +2,6 @@
 
 import sys
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Annotated
 
 import typer
@@ -11,8 +10,8 @@ import sar_edges
 from sar_edges.errors import SarEdgesError, UsageError
 
 COMMANDS = [
-    "detect", "info", "simulate", "train", "evaluate", "models", "export", "compare", "pack",
-    "calibrate",
+    "detect", "info", "simulate", "train", "evaluate", "models", "export", "calibrate", "compare",
+    "pack",
 ]  # fmt: skip
 
 app = typer.Typer(
@@ -23,8 +22,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for name in COMMANDS:
-    if find_spec(f"sar_edges.cli.{name}"):
-        app.command(name)(getattr(import_module(f"sar_edges.cli.{name}"), name))
+    app.command(name)(getattr(import_module(f"sar_edges.cli.{name}"), name))
 
 
 def _print_version(wanted: bool) -> None:

@@ -18,6 +18,7 @@ import pyogrio
 from nanoarrow.ipc import StreamWriter
 from pyogrio.errors import DataLayerError, DataSourceError
 
+from sar_edges.errors import OutputError
 from sar_edges.outputs.lines import LineEncoder
 from sar_edges.outputs.polylines import Polylines
 from sar_edges.outputs.projection import target_crs
@@ -65,6 +66,8 @@ class GeoPackage(LineEncoder):
                     layer_metadata=self._job.tags or None,
                     dataset_options={"VERSION": "1.2"},  # older GDALs warn of later versions
                 )
+        except UnicodeEncodeError as error:
+            raise OutputError("a GeoPackage's path must be valid UTF-8; rename it") from error
         except (DataLayerError, DataSourceError, RuntimeError) as error:
             raise OSError(errno.EIO, f"GDAL failed ({str(error)[-200:]})") from error
         if not _is_complete(self._job.path, self._count, bool(self._job.tags)):

@@ -30,7 +30,7 @@ from sar_edges.scenes.scale import producer_convention
 from sar_edges.scenes.scene import MAX_BANDS, Scene, check_size, parse_time, whole
 from sar_edges.window import Window
 
-CACHE_BYTES = 128 * 2**20
+CACHE_BYTES = 64 * 2**20
 MAX_BLOCK_PIXELS = 2**28
 _GDAL_ERRORS = (CPLE_BaseError, RasterioError, CRSError, UnicodeError)
 _CHIP_PIXELS = 2**19  # a raster this small is decoded once and kept

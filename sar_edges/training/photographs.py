@@ -68,6 +68,11 @@ class Photographs(Source):
         tones = np.vstack([_choose_tones(augment, data.batch, random) for random in randoms])
         factors, weights = upload(tones, self.device)[..., None, None].split([4, 3], 1)
         photograph, valid = cut_pixels(album, views)
+        if augment.trim:
+            trims = np.vstack(
+                [random.integers(0, augment.trim + 1, (data.batch, 2)) for random in randoms]
+            )
+            valid &= _untrimmed(upload(trims, self.device), views)
         labels = draw_labels(album, views).masked_fill_(~valid, -1)
         photograph = _retone(photograph, augment, factors).mul_(valid)
         clean = (photograph * weights).sum(1, keepdim=True)
@@ -82,6 +87,15 @@ class Photographs(Source):
         looks = float(log_uniform(random, speckle.looks[0], speckle.looks[1], 1)[0])
         generator = torch.Generator(self.device).manual_seed(int(random.integers(2**63)))
         return add_speckle(clean, looks, SENSORS[random.choice(speckle.sensors)], generator)
+
+
+def _untrimmed(trims: Tensor, views: Views) -> Tensor:
+    """Masks without some last rows and columns, as when an image is padded to a network's grid."""
+    rows, columns = trims[..., None, None].split(1, 1)
+    down, across = (
+        torch.arange(n, 0, -1, device=trims.device) for n in (views.height, views.width)
+    )
+    return (down[:, None] > rows) & (across > columns)
 
 
 def _choose_tones(augment: Augment, count: int, random: np.random.Generator) -> np.ndarray:

@@ -1,0 +1,65 @@
+"""The share of flat speckle marked, over the share asked for: `python -m bench.false_alarms`.
+
+Detection estimates each kind of speckle for itself, as it does for any unannotated scene.
+"""
+
+import argparse
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from scipy import ndimage
+
+import sar_edges
+from sar_edges.models.metadata import bundled_names
+from sar_edges.simulation.speckle import speckle_intensity
+from sar_edges.speckle import SENSORS
+
+RATES = (1e-3, 1e-4)
+
+
+def flat_intensities(side: int) -> Iterator[tuple[str, np.ndarray]]:
+    generator = torch.Generator().manual_seed(1)  # calibration draws from seed 0
+
+    def draw(looks: float, sensor: str) -> np.ndarray:
+        return speckle_intensity((side, side), looks, SENSORS[sensor], generator).numpy()
+
+    yield "1 look, white", draw(1, "white")
+    yield "1 look, IW1", draw(1, "iw1")
+    yield "1 look, IW3", (slc := draw(1, "iw3"))
+    yield "1 look, EW1", draw(1, "ew1")
+    yield "1 look, IW3, whole numbers of mean 30", np.round(30 * slc)
+    yield "4.4 looks, IW GRD", (grd := draw(4.4, "iw-grd"))
+    yield "8 looks, stripmap", draw(8, "stripmap")
+    yield "30 looks, white", draw(30, "white")
+    yield "IW3 after a 5 × 5 mean", ndimage.uniform_filter(slc, 5)
+    yield "IW GRD after a 5 × 5 Lee filter", lee_filter(grd, 4.4)
+
+
+def lee_filter(intensity: np.ndarray, looks: float) -> np.ndarray:
+    mean = ndimage.uniform_filter(intensity, 5)
+    variation = ndimage.uniform_filter(intensity**2, 5) / mean**2 - 1
+    weight = np.clip(1 - 1 / (looks * np.maximum(variation, 1e-6)), 0, 1)
+    return mean + weight * (intensity - mean)
+
+
+def marked(intensity: np.ndarray, model: str, rate: float | None) -> float:
+    """The share of pixels that are edges."""
+    return float(
+        sar_edges.detect(intensity, model, scale="intensity", false_alarms=rate).edges.mean()
+    )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser("python -m bench.false_alarms", description=__doc__)
+    parser.add_argument("models", nargs="*", default=bundled_names())
+    parser.add_argument("--side", type=int, default=3000, help="of each image, in pixels")
+    arguments = parser.parse_args()
+    print("| Speckle |", " | ".join(f"`{model}`" for model in arguments.models), "|")
+    print("|---" * (1 + len(arguments.models)) + "|")
+    for name, image in flat_intensities(arguments.side):
+        cells = (
+            ", ".join(f"{marked(image, model, rate) / rate:.1f}" for rate in RATES)
+            for model in arguments.models
+        )
+        print("|", name, "|", " | ".join(cells), "|", flush=True)
