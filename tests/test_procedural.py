@@ -31,11 +31,13 @@ def test_a_batch_depends_on_the_seed_and_step_alone():
 
 
 def test_labels_lie_on_the_jumps_and_nowhere_else():
-    canvas, style = Canvas(12, 96, torch.Generator().manual_seed(0)), Style()
+    canvas, style = Canvas(12, 96, torch.Generator().manual_seed(0)), Style(clutter=0)
     ground = draw_ground(canvas, style)
     checked = 0
-    for steps, labels in zip(canvas.steps.numpy(), ground.labels(style).numpy(), strict=True):
-        assert labels[ndimage.morphological_gradient(steps, 17) == 0].max(initial=0) < 1e-3
+    planes = torch.stack([canvas.steps, ground.points, ground.labels(style)], 1).numpy()
+    for steps, points, labels in planes:
+        plain = ndimage.morphological_gradient(steps, 17) + ndimage.maximum_filter(points, 33) == 0
+        assert labels[plain].max(initial=0) < 1e-3
         jumps = np.abs(np.diff(steps, axis=0)) > 6
         if jumps.any() and labels.any():
             assert np.median(labels[1:][jumps]) > 0.25

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from scipy.special import logit
 
+from sar_edges.detection.ratio import gr_strength
 from sar_edges.detection.runners import choose_device
 from sar_edges.detection.settings import Settings
 from sar_edges.detection.thinning import thin_edges
@@ -53,7 +54,8 @@ def calibrate(
         raise ModelError("an optical model knows no speckle, and cannot be calibrated")
     device = next(model.buffers(), next(model.parameters(), torch.empty(0))).device
     rates = [rate for rate in RATES if rate * pixels >= MIN_MARKED or rate in RATES[-2:]]
-    axes, models = {**SPECKLES, "rate": rates}, [model.eval()]
+    frozen = EdgeModel(model.spec, model.front_end, model.network.for_inference())
+    axes, models = {**SPECKLES, "rate": rates}, [frozen]
     if model.spec.architecture == "gr":
         axes = {**SPECKLES, "alpha": ALPHAS, "rate": rates}
         models = [build_model(ModelSpec("gr", options={"alpha": a})).to(device) for a in ALPHAS]
@@ -69,9 +71,7 @@ def calibrate(
             shape = (max(count, 1), 1, 1, side + 2 * rim, side + 2 * rim)
             speckle = quick_speckle(shape, looks, spectra, generator).sqrt()
             for each in models:
-                with torch.inference_mode():
-                    maps = [each(image)[0, 0, rim:-rim, rim:-rim] for image in speckle]
-                strength = torch.stack(maps).cpu().numpy()
+                strength = np.stack([_strength(each, one)[rim:-rim, rim:-rim] for one in speckle])
                 jobs.append(pool.submit(_logits, strength, rates, suppression_radius(each)))
                 if len(jobs) > workers:
                     jobs[-workers - 1].result()  # so that maps do not pile up
@@ -101,12 +101,20 @@ def calibrate_file(
         partial.write_bytes(with_metadata(replace(info, thresholds=thresholds)))
 
 
+@torch.inference_mode()
+def _strength(model: EdgeModel, image: torch.Tensor) -> np.ndarray:
+    if model.spec.architecture == "gr" and image.is_cpu:
+        amplitude = image[0, 0].numpy()
+        return gr_strength(amplitude, np.ones(amplitude.shape, bool), model.spec.options["alpha"])
+    return model(image)[0, 0].cpu().numpy()
+
+
 def _logits(strengths: np.ndarray, rates: list[float], radius: int) -> np.ndarray:
     """The thresholds' logits for these maps, read off a ladder of trial thresholds."""
     ranked = np.sort(strengths.ravel()[::7])
     valid = np.ones(strengths.shape[1:], bool)
     trials, marked = [], []
-    for share in rates[0] / 100 * 2.5 ** np.arange(24):
+    for share in rates[0] / 40 * 3.0 ** np.arange(24):
         threshold = float(ranked[-1 - int(min(share, 0.99) * len(ranked))])
         # High rates are known well enough from a few maps, and cost the most to thin.
         maps = strengths[: math.ceil(1e4 / max(marked, default=1e-9) / valid.size)]

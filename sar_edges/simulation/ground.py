@@ -23,7 +23,7 @@ class Style:
     clutter: float = 1.0  # scales the chance of woods, relief, towns and roads
     field_size: tuple[float, float] = (40, 400)  # in columns
     full_contrast: float = 1.7  # a step of this many dB earns 63% of its label
-    broad_share: float = 0.6  # the share of a label that is earned by contrast over a wide area
+    broad_share: float = 0.85  # of a one-look label, what contrast over a wide area earns
     label_blur: float = 1.1  # in pixels
 
     def __post_init__(self) -> None:
@@ -47,11 +47,12 @@ class Ground:
     broad_contrast: Tensor  # between the ground some ten pixels to either side, in dB
     profile: Tensor  # 1 on an edge, and 0 from about two pixels away
 
-    def labels(self, style: Style, gain: Tensor | float = 1) -> Tensor:
+    def labels(self, style: Style, gain: Tensor | float = 1, looks: float = 1) -> Tensor:
         """Soft labels that rise with contrast, for the ground with its decibels times `gain`."""
         grade = 1 - torch.exp(-self.contrast * gain / style.full_contrast)
         broad = 1 - torch.exp(-self.broad_contrast * gain / BROAD_FULL_CONTRAST)
-        grade = grade * (1 - style.broad_share + style.broad_share * broad)
+        share = style.broad_share / looks**0.45  # the less speckle, the more fine detail counts
+        grade = grade * (1 - share + share * broad)
         return blur(self.profile * grade, style.label_blur)
 
 
@@ -168,8 +169,8 @@ def _relief(canvas: Canvas, style: Style) -> None:
 def _town(canvas: Canvas, style: Style) -> None:
     """A bright, rough district with denser blocks in it, full of point targets."""
     extent = canvas.field(canvas.log_uniform(80, 400), canvas.uniform(2.6, 4))
-    cover = inside(distance(extent - canvas.uniform(-0.8, 1.2))) * canvas.chance(
-        0.7 * style.clutter * canvas.busy
+    cover = inside(distance(extent - canvas.uniform(-1, 0.9))) * canvas.chance(
+        0.8 * style.clutter * canvas.busy
     )
     rough = canvas.field(canvas.log_uniform(2, 8), 3, stretch=4) * canvas.uniform(1, 3)
     canvas.paint(cover, canvas.uniform(0, 4), rough * style.texture)
@@ -228,4 +229,4 @@ def _buildings(canvas: Canvas, points: Tensor) -> Tensor:
     background = 10 ** (blur(canvas.seen, 12) / 10)
     built = torch.where(canvas.scatterers > 1e-3, 10 ** (canvas.seen / 10), background)
     glare = blur(((built + points) / background).clamp_max(1000), 3)
-    return inside(distance(glare.log() - math.log(3)))
+    return inside(distance(glare.log() - math.log(2.5)))

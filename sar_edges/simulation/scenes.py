@@ -57,7 +57,7 @@ class SceneSampler:
                 reflectivity = 10 ** (ground.decibels * gain / 10)
                 amplitude = observe(reflectivity, ground.points**gain, sensor, dice)
                 valid = draw_validity(dice)
-                labels = ground.labels(self.style, gain).where(valid > 0, -1)
+                labels = ground.labels(self.style, gain, sensor.looks).where(valid > 0, -1)
                 view = torch.stack([amplitude * valid, valid, labels], 1)
                 view = view.flip([axis for axis in (2, 3) if random.random() < 0.5])
                 views.append(view.mT if random.random() < 0.06 else view)
