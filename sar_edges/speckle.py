@@ -15,6 +15,14 @@ class Speckle:
     column_correlation: float = 0.0
 
 
+def correlation_length(neighbours: float | np.ndarray) -> np.ndarray:
+    """The correlation summed over all lags, which is the samples per independent one.
+
+    A radar's correlation falls nearly as a Gaussian, so that of neighbours sets the rest.
+    """
+    return np.power.outer(neighbours, np.arange(-12, 13) ** 2).sum(-1)
+
+
 @dataclass(frozen=True)
 class Spectrum:
     """The processor's filter along one axis. The default leaves speckle white."""

@@ -6,13 +6,12 @@ L looks the mean of r² is 1 / (2L + 1), and a correlation ρ scales r² / (1 �
 """
 
 from collections.abc import Iterator
-from functools import cache
 from typing import TYPE_CHECKING
 
 import numpy as np
 from numba import njit
 
-from sar_edges.speckle import Speckle, Spectrum
+from sar_edges.speckle import Speckle, correlation_length
 from sar_edges.window import Window
 
 if TYPE_CHECKING:
@@ -21,12 +20,16 @@ if TYPE_CHECKING:
 CELL = 32
 BLOCK = 128
 LAGS = 8
-CALM_SHARE = 0.4  # of the cells, those that are most uniform are used
+# Cells are used up to this many times the roughness of the calmest quarter. That is nearly all of
+# flat speckle's: choosing among those would understate its correlation.
+ROUGHNESS_ALLOWANCE = 2.8
 MIN_PAIRS = 200
 MAX_LOOKS = 1000.0
-STILL_RISING = 1.06  # pairs are independent from the lag at which r² grows by less than this
+STILL_RISING = 1.03  # pairs are independent from the lag at which r² grows by less than this
 # Too few pixels to tell: assume a single-look Sentinel-1 image, which errs towards fewer edges.
 CAUTIOUS = Speckle(1.0, 0.42, 0.42)
+_NEIGHBOURS = np.linspace(0, 0.95, 96)
+_LENGTHS = correlation_length(_NEIGHBOURS)
 
 
 def estimate_speckle(scene: "Scene", channel: int = 0) -> Speckle:
@@ -119,22 +122,27 @@ def _from_cells(roughness: np.ndarray, sums: np.ndarray) -> Speckle:
     noisy = sums[:, 0, :, 0].min(1, initial=np.inf) > 0
     if noisy.sum() > 0.25 * len(noisy):
         roughness, sums = roughness[noisy], sums[noisy]
-    calmest = np.argsort(roughness, kind="stable")[: max(4, round(CALM_SHARE * len(sums)))]
-    totals, counts = sums[calmest].sum(0)
+    limit = ROUGHNESS_ALLOWANCE * abs(np.quantile(roughness, 0.25)) if len(roughness) else 0
+    totals, counts = sums[roughness <= limit].sum(0)
     if counts[:, 0].min() < MIN_PAIRS:
         return CAUTIOUS
     curves = totals / np.maximum(counts, 1)
     reaches = [_independent_lag(curve) for curve in curves]
-    plateau = min(curve[reach] for curve, reach in zip(curves, reaches, strict=True))
+    levels = [curve[reach : reach + 2].max() for curve, reach in zip(curves, reaches, strict=True)]
+    plateau = np.mean(levels)
     if plateau * (2 * MAX_LOOKS + 1) <= 1:
         return Speckle(MAX_LOOKS)
     looks = max(1.0, float(1 / plateau - 1) / 2)
     correlations, expected = _expected_squares(looks)
     totals = [
-        np.interp(curve[:reach] / curve[reach], expected / expected[-1], correlations).sum()
-        for curve, reach in zip(curves, reaches, strict=True)
+        np.interp(curve[:reach] / level, expected / expected[-1], correlations).sum()
+        for curve, reach, level in zip(curves, reaches, levels, strict=True)
     ]
-    return Speckle(looks, *(float(np.interp(total, *_neighbour_by_total())) for total in totals))
+    # False alarms follow the sum over lags, so filtered speckle gets a radar's of the same sum.
+    down, across = np.interp(1 + 2 * np.array(totals), _LENGTHS, _NEIGHBOURS).tolist()
+    # Filtered speckle is more skewed than a gamma variable, so r² overstates its looks. The
+    # correction is fitted to simulations.
+    return Speckle(max(1.0, looks * (1 - 0.13 * (down * across) ** 2)), down, across)
 
 
 def _independent_lag(curve: np.ndarray) -> int:
@@ -150,14 +158,3 @@ def _expected_squares(looks: float) -> tuple[np.ndarray, np.ndarray]:
     correlations = np.linspace(1, 0, 21)
     odds = (1 - correlations[:, None]) * squares / (1 - squares)
     return correlations, odds / (1 + odds) @ density / density.sum()
-
-
-@cache
-def _neighbour_by_total() -> tuple[list[float], np.ndarray]:
-    """The correlation summed over lags, against that of neighbours, for a radar's spectra.
-
-    False alarms follow the sum, so filtered or resampled speckle gets its equivalent.
-    """
-    neighbours = np.linspace(0, 0.95, 12)
-    spectra = map(Spectrum.with_correlation, neighbours)
-    return [sum(map(each.correlation, range(1, LAGS))) for each in spectra], neighbours

@@ -10,7 +10,7 @@ import numpy as np
 
 from sar_edges.errors import ModelError, UsageError
 from sar_edges.models.spec import DEFAULT_ALPHA
-from sar_edges.speckle import Speckle
+from sar_edges.speckle import Speckle, correlation_length
 
 if TYPE_CHECKING:
     from sar_edges.models.metadata import ModelInfo
@@ -19,13 +19,14 @@ if TYPE_CHECKING:
 DEFAULT_FALSE_ALARMS = 4e-5
 FALSE_ALARM_RANGE = (1e-8, 0.05)
 OPTICAL_THRESHOLD = 0.5
+CORRELATION_REACH = 0.45  # past the table's end, on its scale: from 0.88 to 0.95
 
 # Each axis is interpolated on a scale along which the threshold's logit is nearly straight.
 _STRAIGHTENED: dict[str, Callable[[Any], Any]] = {
     "alpha": np.log,
     "looks": np.log,
-    "row_correlation": lambda correlation: -np.log1p(-correlation),
-    "column_correlation": lambda correlation: -np.log1p(-correlation),
+    "row_correlation": lambda correlation: np.log(correlation_length(correlation)),
+    "column_correlation": lambda correlation: np.log(correlation_length(correlation)),
     "rate": lambda rate: -np.log(-np.log(rate)),
 }
 
@@ -62,8 +63,9 @@ class ThresholdTable:
         axes, logits = self._grid
         for name, knots in axes.items():
             place = float(_STRAIGHTENED[name](point[name]))
-            if name != "rate":  # only rates are extrapolated
-                place = min(max(place, knots[0]), knots[-1])
+            if name != "rate":
+                beyond = CORRELATION_REACH if name.endswith("correlation") else 0
+                place = min(max(place, knots[0]), knots[-1] + beyond)
             upper = bisect_left(knots, place, 1, len(knots) - 1)
             share = (place - knots[upper - 1]) / (knots[upper] - knots[upper - 1])
             logits = logits[upper - 1] * (1 - share) + logits[upper] * share
