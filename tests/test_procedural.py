@@ -34,7 +34,7 @@ def test_labels_lie_on_the_jumps_and_nowhere_else():
     canvas, style = Canvas(12, 96, torch.Generator().manual_seed(0)), Style(clutter=0)
     ground = draw_ground(canvas, style)
     checked = 0
-    planes = torch.stack([canvas.steps, ground.points, ground.labels(style)], 1).numpy()
+    planes = torch.stack([canvas.steps, ground.points, ground.labels(style, looks=30)], 1).numpy()
     for steps, points, labels in planes:
         plain = ndimage.morphological_gradient(steps, 17) + ndimage.maximum_filter(points, 33) == 0
         assert labels[plain].max(initial=0) < 1e-3

@@ -10,7 +10,7 @@ from numba import njit
 
 SLOPE, WEAK, STRONG = 1, 2, 3  # above the low threshold; also on a ridge; also above the high one
 HYSTERESIS_REACH = 24  # how far a weak ridge is followed from a strong pixel
-GAP = 5  # suppression stops a line up to this far short of the line that it joins
+GAP = 8  # suppression stops a line up to this far short of the line that it joins
 _TAIL = 3  # the pixels behind a line's end that give its heading
 _TRIMS = 4
 LINK_REACH = HYSTERESIS_REACH + 2 * GAP + 2 * _TRIMS + 4

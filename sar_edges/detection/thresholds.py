@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from sar_edges.models.metadata import ModelInfo
 
 # The default promises at most 1e-4, and a tabulated rate is right within a factor of two.
-DEFAULT_FALSE_ALARMS = 4e-5
+DEFAULT_FALSE_ALARMS = 2.5e-5
 FALSE_ALARM_RANGE = (1e-8, 0.05)
 OPTICAL_THRESHOLD = 0.5
 CORRELATION_REACH = 0.45  # past the table's end, on its scale: from 0.88 to 0.95
