@@ -73,3 +73,9 @@ def test_compact_sees_no_further_than_its_margin():
     model(amplitude)[..., 144:160].sum().backward()
     seen = amplitude.grad.abs().sum((0, 1, 2)).nonzero()
     assert model.margin - 16 < max(144 - seen.min(), seen.max() - 159) <= model.margin
+
+
+def test_a_mirrored_compact_treats_left_and_right_alike():
+    model = build_model(ModelSpec("compact", "ratio", 0.25, {"mirrored": True})).eval()
+    amplitude = speckle(32, 48)[0]
+    assert torch.allclose(model(amplitude.flip(-1)).flip(-1), model(amplitude), atol=1e-6)

@@ -35,6 +35,7 @@ class Compact(Network):
     Level i has `widths[i]` channels at 1 / 2^(i+1) of the resolution, with `encoder[i]` residual
     layers on the way down and `decoder[i]` on the way up. With `auxiliary`, the first map is an
     estimate of the log amplitude without speckle, less its local mean: a target for training only.
+    With `mirrored`, inference also runs on the mirror image and averages, at twice the cost.
     """
 
     def __init__(
@@ -46,6 +47,7 @@ class Compact(Network):
         encoder: Sequence[int] = (0, 1, 2, 2),
         decoder: Sequence[int] = (1, 1, 1),
         auxiliary: bool = False,
+        mirrored: bool = False,
     ) -> None:
         super().__init__()
         if not len(widths) == len(encoder) == len(decoder) + 1:
@@ -53,7 +55,7 @@ class Compact(Network):
         if sum(map(abs, [*encoder, *decoder])) > MAX_LAYERS or len(widths) > MAX_LEVELS:
             raise ValueError(f"at most {MAX_LEVELS} levels and {MAX_LAYERS} residual layers")
         widths = [max(4, round(each * width)) for each in widths]
-        self.auxiliary = auxiliary
+        self.auxiliary, self.mirrored = auxiliary, mirrored
         self.down = nn.ModuleList(
             nn.Sequential(
                 _normalised(inputs, outputs, 3 if level else 4, stride=2),
@@ -79,6 +81,12 @@ class Compact(Network):
         self.margin = self.alignment + sum(n * 2 ** (level + 1) for level, n in enumerate(layers))
 
     def forward(self, features: Tensor) -> list[Tensor]:
+        maps = self._maps(features)
+        if self.mirrored and not self.training:
+            maps[-1] = (maps[-1] + self._maps(features.flip(-1))[-1].flip(-1)) / 2
+        return maps
+
+    def _maps(self, features: Tensor) -> list[Tensor]:
         skips = []
         for stage in self.down:
             features = stage(features)

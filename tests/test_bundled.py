@@ -1,0 +1,75 @@
+"""The bundled models keep their promises, on simulated and on real scenes."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from scipy import ndimage
+from torch.utils.flop_counter import FlopCounterMode
+
+import sar_edges
+from bench.false_alarms import flat_intensities, marked
+from sar_edges.evaluation.detectors import Detector
+from sar_edges.evaluation.measures import measure_repeatability
+from sar_edges.evaluation.repeatability import read_stacks
+from sar_edges.models.metadata import bundled_names, model_info
+from sar_edges.models.weights import load_model
+
+ROOT = Path(__file__).parents[1]
+SEA = np.s_[320:420, 10:380], np.s_[330:480, 950:1390], np.s_[420:490, 520:900]
+
+
+@pytest.fixture(scope="module")
+def flats():
+    return dict(flat_intensities(1200))
+
+
+@pytest.mark.parametrize("name", bundled_names())
+def test_each_is_calibrated_has_a_card_and_finds_a_step(name, flats):
+    info = model_info(name)
+    assert info.thresholds is not None
+    assert info.margin == load_model(name).margin
+    assert (ROOT / "models" / f"{name}.md").is_file()
+    step = flats["1 look, white"][:96, :96] * np.where(np.arange(96) < 48, 1, 16)
+    edges = sar_edges.detect(step, name, scale="intensity").edges
+    assert edges[:, 45:51].any(1).mean() > 0.9
+
+
+@pytest.mark.parametrize("model", ["compact", "gr"])
+@pytest.mark.parametrize("kind", ["1 look, IW1", "4.4 looks, IW GRD", "30 looks, white"])
+def test_the_false_alarm_rate_holds(model, kind, flats):
+    assert 0.5e-3 <= marked(flats[kind], model, 1e-3) <= 2e-3
+    assert marked(flats[kind], model, None) <= 1e-4
+
+
+def test_compact_bsds_keeps_within_its_arithmetic():
+    with FlopCounterMode(display=False) as counter:
+        load_model("compact-bsds")(torch.ones(1, 1, 64, 64))
+    assert counter.get_total_flops() / 2 / 64**2 <= 45_000
+
+
+def test_the_sample_scene_gives_a_picture(cli, tmp_path):
+    result = cli("detect", ROOT / "data" / "sample.tif", "-o", tmp_path / "edges.png")
+    assert result.code == 0
+    assert (tmp_path / "edges.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_azores_coast_is_one_line_and_the_sea_is_empty(data_dir):
+    edges = sar_edges.detect(next((data_dir / "s1-slc-azores").glob("*.tiff"))).edges
+    assert max(edges[box].mean() for box in SEA) <= 1e-3
+    # An unbroken coast parts the sea from the land, for anything that moves by rows and columns.
+    regions, _ = ndimage.label(~edges[:, 3:-3])
+    assert regions[380, 200] not in regions[:220]
+
+
+@pytest.mark.parametrize("date", range(1, 6))
+def test_flat_forest_is_empty(data_dir, date):
+    result = sar_edges.detect(data_dir / "s1-slc-stacks" / f"ramb_{date}.npy", scale="amplitude")
+    assert result.edges[5:75, 5:250].mean() <= 1e-3
+    assert result.edges[90:150].any(0).mean() > 0.98  # the river's banks
+
+
+def test_compact_repeats_itself_over_real_dates(data_dir):
+    stacks = read_stacks(data_dir / "s1-slc-stacks")
+    assert measure_repeatability(Detector.load("compact"), stacks)["mean"] >= 0.72

@@ -1,0 +1,52 @@
+import numpy as np
+import pytest
+from detector_kit import speckled, untrained
+from hypothesis import given
+from hypothesis import strategies as st
+from safetensors.numpy import load_file
+
+import sar_edges
+from sar_edges.detection import calibration
+from sar_edges.detection.thresholds import choose_threshold
+from sar_edges.errors import ModelError, UsageError
+from sar_edges.models.metadata import model_info
+from sar_edges.speckle import Speckle
+
+SPECKLES = st.builds(Speckle, st.floats(1, 1000), st.floats(0, 0.95), st.floats(0, 0.95))
+
+
+def test_a_users_own_weights_are_calibrated(cli, tmp_path, monkeypatch):
+    few = {"looks": [1.0, 2.0], "row_correlation": [0.0, 0.2], "column_correlation": [0.0, 0.2]}
+    monkeypatch.setattr(calibration, "SPECKLES", few)
+    raw, tabulated = untrained(tmp_path, "compact", "ratio", 0.25), tmp_path / "calibrated"
+    flat = speckled(np.ones((600, 600)), seed=5)
+    with pytest.raises(ModelError, match="calibrate"):
+        sar_edges.detect(flat, raw, scale="amplitude")
+
+    assert cli("calibrate", raw, "-o", tabulated, "--pixels", 3.2e5).code == 0
+    for rate in (1e-2, 1e-3):
+        edges = sar_edges.detect(flat, tabulated, scale="amplitude", false_alarms=rate).edges
+        assert rate / 2 < edges.mean() < rate * 2
+    np.testing.assert_equal(load_file(tabulated), load_file(raw))
+
+
+@given(SPECKLES, st.sampled_from(["gr", "compact"]))
+def test_fewer_false_alarms_need_a_higher_threshold(speckle, model):
+    info = model_info(model)
+    thresholds = [choose_threshold(info, speckle, rate) for rate in (1e-2, 1e-3, 1e-4, 1e-7)]
+    assert 0 < thresholds[0] < thresholds[1] < thresholds[2] < thresholds[3] < 1
+    assert choose_threshold(info, speckle) >= max(thresholds[2], info.thresholds.floor)
+
+
+@given(st.floats(1, 16))
+def test_a_wider_gr_has_a_lower_threshold(alpha):
+    narrow, wide = (
+        choose_threshold(model_info("gr", a), Speckle(), 1e-3) for a in (alpha, 2 * alpha)
+    )
+    assert wide < narrow
+
+
+@pytest.mark.parametrize("rate", [0, -1, 0.5, float("nan")])
+def test_an_absurd_rate_is_refused(rate):
+    with pytest.raises(UsageError, match="--false-alarms"):
+        choose_threshold(model_info("gr"), Speckle(), rate)
