@@ -15,11 +15,11 @@ ROWS, COLUMNS = 400, 1000
 ROW_METRES, COLUMN_METRES = 8.0, 5.0
 
 
-def write_sample(path: str = "data/sample.tif", seed: int = 7) -> None:
+def write_sample(path: str = "data/sample.tif", seed: int = 13) -> None:
     generator = torch.Generator().manual_seed(seed)
     squeeze = ROW_METRES / COLUMN_METRES
     canvas = Canvas(1, COLUMNS, generator, (squeeze, squeeze))
-    ground = draw_ground(canvas, Style(field_size=(70, 90)))
+    ground = draw_ground(canvas, Style(field_size=(70, 90), clutter=1.5))
     amplitude = (10 ** (ground.decibels / 10) + ground.points)[0].sqrt()
     top = (COLUMNS - ROWS) // 2
     image = add_complex_speckle(40 * amplitude[top : top + ROWS], SENSORS["iw2"], generator)
