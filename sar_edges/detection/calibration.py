@@ -113,7 +113,8 @@ def _logits(strengths: np.ndarray, rates: list[float], radius: int) -> np.ndarra
     """The thresholds' logits for these maps, read off a ladder of trial thresholds."""
     ranked = np.sort(strengths.ravel()[::7])
     valid = np.ones(strengths.shape[1:], bool)
-    trials, marked = [], []
+    trials: list[float] = []
+    marked: list[float] = []
     for share in rates[0] / 40 * 3.0 ** np.arange(24):
         threshold = float(ranked[-1 - int(min(share, 0.99) * len(ranked))])
         # High rates are known well enough from a few maps, and cost the most to thin.

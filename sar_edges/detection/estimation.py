@@ -109,11 +109,8 @@ def _roughness(cell: np.ndarray) -> float:
                     part += cell[y, x] if known else np.float32(0)
                     count += np.float32(known)
             if count >= 32:
-                total, squares, parts = (
-                    total + part / count,
-                    squares + (part / count) ** 2,
-                    parts + 1,
-                )
+                mean = float(part / count)
+                total, squares, parts = total + mean, squares + mean**2, parts + 1
     return (squares * parts / total**2 - 1) / (parts - 1) if parts >= 4 else np.inf
 
 

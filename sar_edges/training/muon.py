@@ -15,7 +15,7 @@ class Muon(torch.optim.AdamW):
     """Steps along each kernel's orthogonalised momentum. Biases and thin layers get AdamW."""
 
     @torch.no_grad()
-    def step(self, closure: Any = None) -> None:
+    def step(self, closure: Any = None) -> Any:
         for group in self.param_groups:
             for kernel in group["params"]:
                 if kernel.grad is None or kernel.ndim < 2 or min(kernel.shape[:2]) < 8:
@@ -29,7 +29,7 @@ class Muon(torch.optim.AdamW):
                 kernel.mul_(1 - group["lr"] * group["weight_decay"])
                 kernel.sub_(orthogonalised(ahead).reshape(kernel.shape), alpha=size)
                 kernel.grad = None  # so that AdamW passes it over
-        super().step(closure)
+        return super().step(closure)
 
 
 def orthogonalised(matrix: Tensor) -> Tensor:
