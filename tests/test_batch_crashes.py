@@ -105,9 +105,9 @@ def test_ctrl_c_ends_quietly_and_clears_up(calm, tmp_path):
 
 
 def workers_of_this_process():
-    return [
-        each for each in psutil.Process().children() if "batch.worker" in " ".join(each.cmdline())
-    ]
+    # Other tests may leave zombies, which have no command line.
+    commands = {each: each.as_dict(["cmdline"])["cmdline"] for each in psutil.Process().children()}
+    return [each for each, words in commands.items() if "batch.worker" in " ".join(words or [])]
 
 
 def test_a_dead_worker_is_replaced(calm, tmp_path):
