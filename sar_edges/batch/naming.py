@@ -3,11 +3,11 @@
 import hashlib
 import os
 import re
-import unicodedata
 from collections import Counter
 from pathlib import Path
 
 from sar_edges.batch.records import Record, read_record
+from sar_edges.names import folded
 from sar_edges.scenes import is_remote, scene_stem
 
 _MAX_STEM_BYTES = 200  # leaves room for the suffixes within the usual 255
@@ -28,7 +28,7 @@ def belongs_to_another(record: Record | None, source: str) -> bool:
 def name_outputs(sources: list[str], folder: Path, suffix: str) -> list[Path]:
     """`<stem><suffix>` for each, with a digest of the path added where the stem is not its own."""
     stems = [_stem(source) for source in sources]
-    uses = Counter(map(_folded, stems))
+    uses = Counter(map(folded, stems))
     outputs = []
     for source, stem in zip(sources, stems, strict=True):
         plain, marked = (
@@ -37,7 +37,7 @@ def name_outputs(sources: list[str], folder: Path, suffix: str) -> list[Path]:
         )
         record = read_record(plain)
         if record is None or record.source != identity(source):
-            contested = uses[_folded(stem)] > 1 or belongs_to_another(record, source)
+            contested = uses[folded(stem)] > 1 or belongs_to_another(record, source)
             plain = marked if contested or read_record(marked) else plain
         outputs.append(plain)
     return outputs
@@ -45,7 +45,7 @@ def name_outputs(sources: list[str], folder: Path, suffix: str) -> list[Path]:
 
 def claim_key(output: Path) -> str:
     """The key of the scratch folder that any run takes to write this output."""
-    return _digest(_folded(output.name))[:16]
+    return _digest(folded(output.name))[:16]
 
 
 def _stem(source: str) -> str:
@@ -53,11 +53,6 @@ def _stem(source: str) -> str:
     while len(os.fsencode(stem)) > _MAX_STEM_BYTES:
         stem = stem[: min(len(stem) - 1, _MAX_STEM_BYTES)]
     return stem
-
-
-def _folded(name: str) -> str:
-    """Some file systems tell neither letter cases nor the two spellings of an accent apart."""
-    return unicodedata.normalize("NFC", name).casefold()
 
 
 def _digest(text: str) -> str:

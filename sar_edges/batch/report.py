@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from sar_edges.errors import SarEdgesError
+from sar_edges.names import printable
 
 FORMAT_VERSION = 1
 REPORT_NAME = "sar-edges-report.json"
@@ -79,7 +80,7 @@ class Report:
         rows += [(each.status, each.input, each.reason) for each in self.failed]
         if rows:
             rows.insert(0, ("status", "file", "why"))
-        cells = [[_printable(cell) for cell in row] for row in rows]
+        cells = [[printable(cell) for cell in row] for row in rows]
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
         lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
         totals = [f"{count} {status}" for status, count in self.counts.items()]
@@ -89,8 +90,3 @@ class Report:
 
     def _having(self, status: Status) -> list[Outcome]:
         return [outcome for outcome in self.outcomes if outcome.status == status]
-
-
-def _printable(text: str) -> str:
-    """A file's name may hold line breaks and terminal codes."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)

@@ -9,11 +9,11 @@ import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from unicodedata import normalize
 
 from sar_edges.datasets.reading import SUFFIXES
 from sar_edges.datasets.sample import Sample
 from sar_edges.errors import InputError
+from sar_edges.names import folded
 
 _ROLE = re.compile(
     r"(?:(?P<label>ground[ _-]?truths?|edge[ _-]?maps?|aug_gt|gt|labels?|annotations?|masks?)"
@@ -78,7 +78,7 @@ def _classify(relative: Path) -> tuple[str, tuple[str, ...]]:
             role, folder = str(match.lastgroup), folder[match.end() :].lstrip("_- ")
         if folder:
             key.append(folder)
-    return role, (*key, normalize("NFC", relative.stem).casefold())
+    return role, (*key, folded(relative.stem))
 
 
 def _split_of(key: tuple[str, ...]) -> str:

@@ -25,8 +25,7 @@ class TorchRunner:
         self.device, self.threads = torch.device(device), threads
         self.on_gpu = self.device.type == "cuda"
         self.half = _half_type(model, self.on_gpu) if reduced else None
-        model.network = model.network.for_inference()
-        self.model = model.to(self.device)
+        self.model = model.for_inference().to(self.device)
         self._streams: LifoQueue[torch.cuda.Stream] = LifoQueue()
         if self.on_gpu:
             for _ in range(GPU_WORKERS):

@@ -2,8 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -24,6 +23,7 @@ from sar_edges.models.spec import ModelSpec
 from sar_edges.models.weights import load_model, suppression_radius, with_metadata
 from sar_edges.simulation.speckle import quick_speckle
 from sar_edges.speckle import Spectrum
+from sar_edges.threads import in_threads
 
 CORRELATIONS = [0.0, 0.2, 0.42, 0.68, 0.88]
 SPECKLES = {
@@ -54,8 +54,7 @@ def calibrate(
         raise ModelError("an optical model knows no speckle, and cannot be calibrated")
     device = next(model.buffers(), next(model.parameters(), torch.empty(0))).device
     rates = [rate for rate in RATES if rate * pixels >= MIN_MARKED or rate in RATES[-2:]]
-    frozen = EdgeModel(model.spec, model.front_end, model.network.for_inference())
-    axes, models = {**SPECKLES, "rate": rates}, [frozen]
+    axes, models = {**SPECKLES, "rate": rates}, [model.for_inference()]
     if model.spec.architecture == "gr":
         axes = {**SPECKLES, "alpha": ALPHAS, "rate": rates}
         models = [build_model(ModelSpec("gr", options={"alpha": a})).to(device) for a in ALPHAS]
@@ -63,21 +62,22 @@ def calibrate(
     generator = torch.Generator(device).manual_seed(0)
     side = math.ceil(min(math.sqrt(pixels), 1024))
     count, rim = round(pixels / side**2), min(max(each.margin for each in models), 48)
-    workers = torch.get_num_threads()
-    jobs = []
-    with ThreadPoolExecutor(workers) as pool:
+    radius = suppression_radius(model)
+
+    def strengths() -> Iterator[np.ndarray]:
         for done, (looks, down, across) in enumerate(kinds, 1):
             spectra = (Spectrum.with_correlation(down), Spectrum.with_correlation(across))
             shape = (max(count, 1), 1, 1, side + 2 * rim, side + 2 * rim)
             speckle = quick_speckle(shape, looks, spectra, generator).sqrt()
             for each in models:
-                strength = np.stack([_strength(each, one)[rim:-rim, rim:-rim] for one in speckle])
-                jobs.append(pool.submit(_logits, strength, rates, suppression_radius(each)))
-                if len(jobs) > workers:
-                    jobs[-workers - 1].result()  # so that maps do not pile up
+                yield np.stack([_strength(each, one)[rim:-rim, rim:-rim] for one in speckle])
             if progress:
                 progress(done, len(kinds))
-    logits = np.concatenate([job.result() for job in jobs])
+
+    rows = in_threads(
+        lambda maps: _logits(maps, rates, radius), strengths(), torch.get_num_threads()
+    )
+    logits = np.concatenate(list(rows))
     return ThresholdTable(axes, logits.round(3).tolist(), floor)
 
 

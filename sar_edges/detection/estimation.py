@@ -42,11 +42,6 @@ def estimate_speckle(scene: "Scene", channel: int = 0) -> Speckle:
     return _from_cells(*map(np.concatenate, zip(*cells, strict=True)))
 
 
-def estimate_array_speckle(amplitude: np.ndarray, valid: np.ndarray) -> Speckle:
-    """The same estimate, over all of one amplitude image."""
-    return _from_cells(*_cells(amplitude, valid))
-
-
 def _sample(window: Window, per_side: int) -> Iterator[Window]:
     if window.width * window.height <= (per_side * BLOCK) ** 2:
         yield window

@@ -31,7 +31,7 @@ def _removable_patterns() -> np.ndarray:
     )
 
 
-_REMOVABLE = _removable_patterns()
+REMOVABLE = _removable_patterns()
 
 
 def link(grades: np.ndarray) -> np.ndarray:
@@ -100,7 +100,7 @@ def _trim(image: np.ndarray, pixels: np.ndarray, ring: np.ndarray) -> np.ndarray
     removed = np.empty(len(pixels), np.bool_)
     for trim in range(_TRIMS):
         for index, at in enumerate(pixels):
-            removed[index] = _REMOVABLE[trim % 2, _neighbours(image, at, ring)]
+            removed[index] = REMOVABLE[trim % 2, _neighbours(image, at, ring)]
         count = 0
         for index, at in enumerate(pixels):
             if removed[index]:

@@ -15,7 +15,7 @@ from sar_edges.speckle import Speckle, correlation_length
 if TYPE_CHECKING:
     from sar_edges.models.metadata import ModelInfo
 
-# The default promises at most 1e-4, and a tabulated rate is right within a factor of two.
+# The default promises at most 1e-4, and a table's rate can be out by a factor of three or so.
 DEFAULT_FALSE_ALARMS = 2.5e-5
 FALSE_ALARM_RANGE = (1e-8, 0.05)
 OPTICAL_THRESHOLD = 0.5

@@ -13,7 +13,7 @@ from sar_edges.errors import InputError, UsageError
 from sar_edges.evaluation.matching import count_matches
 from sar_edges.evaluation.morphology import thin
 from sar_edges.evaluation.scores import Scores, summarise
-from sar_edges.evaluation.threads import in_threads
+from sar_edges.threads import in_threads
 
 FADED_RIM = 5  # pixels
 MAX_THRESHOLDS = 9999

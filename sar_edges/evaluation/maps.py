@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from unicodedata import normalize
 
 import numpy as np
 from PIL import Image
@@ -13,6 +12,7 @@ from PIL import Image
 from sar_edges.datasets import Sample, list_samples
 from sar_edges.errors import InputError, UsageError
 from sar_edges.evaluation.benchmark import Case
+from sar_edges.names import folded
 
 SUFFIXES = (".png", ".tif", ".tiff", ".npy", ".mat", ".jpg", ".jpeg", ".bmp", ".pgm")
 MAX_PIXELS = 64_000_000
@@ -25,7 +25,7 @@ def list_truth(source: Path, split: str) -> list[Sample]:
         samples = [replace(sample, label=sample.image) for sample in samples]
     first: dict[str, Sample] = {}
     for sample in samples:
-        if (other := first.setdefault(_key(sample.name), sample)) is not sample:
+        if (other := first.setdefault(folded(sample.name), sample)) is not sample:
             raise InputError(
                 f"{other.label} and {sample.label} have the same name; keep one truth for each map"
             )
@@ -147,18 +147,14 @@ def _find_maps(folder: Path, names: list[str]) -> dict[str, Path]:
     found = defaultdict(list)
     for path in sorted(folder.iterdir()):
         if path.suffix.lower() in SUFFIXES:
-            found[_key(path.stem)].append(path)
-    if missing := [name for name in names if _key(name) not in found]:
+            found[folded(path.stem)].append(path)
+    if missing := [name for name in names if folded(name) not in found]:
         more = f" and {len(missing) - 10} more" if len(missing) > 10 else ""
         raise InputError(
             f"{folder} has no map for {', '.join(missing[:10])}{more}; "
             "every truth needs a map of the same name"
         )
     for name in names:
-        if len(paths := found[_key(name)]) > 1:
+        if len(paths := found[folded(name)]) > 1:
             raise InputError(f"{paths[0]} and {paths[1]} are maps of the same image; keep one")
-    return {name: found[_key(name)][0] for name in names}
-
-
-def _key(name: str) -> str:
-    return normalize("NFC", name).casefold()
+    return {name: found[folded(name)][0] for name in names}

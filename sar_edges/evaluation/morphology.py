@@ -7,20 +7,11 @@ that code changes, so the cost follows the number of set pixels and not the imag
 import numpy as np
 from numba import njit
 
+from sar_edges.detection.linking import REMOVABLE
+
 # Counter-clockwise from the east, so that bit b of a code faces bit b ^ 4 of the neighbour's.
 _ROWS = np.array([0, -1, -1, -1, 0, 1, 1, 1])
 _COLUMNS = np.array([1, 1, 0, -1, -1, -1, 0, 1])
-
-
-def _is_removable(code: int, half_step: int) -> bool:
-    x = [code >> bit % 8 & 1 for bit in range(4 * half_step, 4 * half_step + 9)]
-    sides = range(0, 8, 2)
-    crossings = sum(not x[i] and (x[i + 1] or x[i + 2]) for i in sides)
-    pairs = min(sum(x[i] or x[i + 1] for i in sides), sum(x[i + 1] or x[i + 2] for i in sides))
-    return crossings == 1 and pairs in (2, 3) and not ((x[1] or x[2] or not x[7]) and x[0])
-
-
-_REMOVABLE = np.array([[_is_removable(code, half) for code in range(256)] for half in (0, 1)])
 
 
 @njit(cache=True, nogil=True)
@@ -41,14 +32,14 @@ def thin_in_place(pixels: np.ndarray, width: int, mask: np.ndarray, codes: np.nd
     looks_left = np.zeros(mask.size, np.uint8)  # one look for each half-step
     waiting = half = 0
     for pixel in pixels:
-        if _REMOVABLE[0, codes[pixel]] or _REMOVABLE[1, codes[pixel]]:
+        if REMOVABLE[0, codes[pixel]] or REMOVABLE[1, codes[pixel]]:
             looks_left[pixel], queue[waiting] = 2, pixel
             waiting += 1
     while waiting:
         removed = kept = 0
         for pixel in queue[:waiting]:
             looks_left[pixel] -= 1
-            if _REMOVABLE[half, codes[pixel]]:
+            if REMOVABLE[half, codes[pixel]]:
                 doomed[removed] = pixel
                 removed += 1
             elif looks_left[pixel]:

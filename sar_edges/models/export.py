@@ -39,7 +39,7 @@ def to_onnx(model: EdgeModel) -> bytes:
     """
     names, buffer = ["image", "valid", "strength"], io.BytesIO()
     image, valid = _example(model, 5, 3)
-    frozen = EdgeModel(model.spec, model.front_end, model.network.for_inference()).eval()
+    frozen = model.for_inference()
     try:
         # The tracing exporter takes a tenth of the time of the newer one, which first runs feel.
         with warnings.catch_warnings(action="ignore"), torch.no_grad():

@@ -39,6 +39,10 @@ class EdgeModel(nn.Module):
         self.alignment = math.lcm(front_end.alignment, network.alignment)
         self.margin = front_end.margin + network.margin
 
+    def for_inference(self) -> "EdgeModel":
+        """The same detector, with its network frozen and made faster. This one is left as it is."""
+        return EdgeModel(self.spec, self.front_end, self.network.for_inference()).eval()
+
     def features(self, image: Tensor, valid: Tensor) -> Tensor:
         """The network's input, for a size that is a multiple of `alignment`."""
         # Ratios of sums need float32, whatever precision the network runs in.

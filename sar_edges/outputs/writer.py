@@ -12,6 +12,7 @@ from typing import IO, TYPE_CHECKING, Protocol
 
 from sar_edges.errors import OutputError, UsageError
 from sar_edges.files import atomic_output
+from sar_edges.names import printable
 from sar_edges.outputs.options import WriteOptions
 
 if TYPE_CHECKING:
@@ -124,7 +125,9 @@ def _writing(
     needs_amplitude: bool = False,
 ) -> Iterator[Writer]:
     with atomic_output(path, overwrite=options.overwrite) as partial:
-        job = Job(partial, scene, options, {key: _text(tag) for key, tag in (tags or {}).items()})
+        job = Job(
+            partial, scene, options, {key: printable(str(tag)) for key, tag in (tags or {}).items()}
+        )
         try:
             with _reporting(path.name):
                 encoder = create(job)
@@ -149,8 +152,3 @@ def _reporting(name: str) -> Iterator[None]:
         reason = error.strerror or error
         message = f"cannot write {name}: {reason}; free some disk space or write elsewhere"
         raise OutputError(message) from error
-
-
-def _text(tag: object) -> str:
-    """A tag as printable text, which a file name need not be."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in str(tag))

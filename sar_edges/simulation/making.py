@@ -14,7 +14,6 @@ import torch
 
 from sar_edges.datasets import Sample, list_samples, to_grey
 from sar_edges.errors import InputError, OutputError, UsageError
-from sar_edges.evaluation.threads import in_threads
 from sar_edges.files import atomic_output
 from sar_edges.simulation.augmentation import Augmentation
 from sar_edges.simulation.canvas import Canvas
@@ -24,6 +23,7 @@ from sar_edges.simulation.recipe import MAX_IMAGES, Procedural, SetRecipe
 from sar_edges.simulation.sets import SetWriter, encode_labels
 from sar_edges.simulation.speckle import speckle_intensity
 from sar_edges.speckle import WHITE
+from sar_edges.threads import in_threads
 
 Speckled = tuple[torch.Tensor, np.ndarray, int]  # amplitude, encoded labels and annotators
 

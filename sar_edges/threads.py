@@ -1,4 +1,4 @@
-"""Spreading independent pieces of scoring over the cores."""
+"""Spreading independent pieces of work over the cores."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
