@@ -10,14 +10,20 @@ from sar_edges.models.rcf import Rcf
 from sar_edges.training.losses import tracing, weighted
 
 
+class _GroupNorm(nn.GroupNorm):
+    def forward(self, features: Tensor) -> Tensor:
+        # On few channels, the channels-last gradient takes five times as long.
+        return super().forward(features.contiguous() if self.training else features)
+
+
 class ContextFusion(nn.Module):
     """Appends a mean of the side maps, whose weights it chooses at each pixel."""
 
     def __init__(self, sides: int, inner: int) -> None:
         super().__init__()
         self.weigh = nn.Sequential(
-            conv(sides, inner, 3), nn.GroupNorm(4, inner), nn.ReLU(),
-            conv(inner, inner, 3), nn.GroupNorm(4, inner), nn.ReLU(),
+            conv(sides, inner, 3), _GroupNorm(4, inner), nn.ReLU(),
+            conv(inner, inner, 3), _GroupNorm(4, inner), nn.ReLU(),
             conv(inner, sides, 3), nn.Softmax(1),
         )  # fmt: skip
 

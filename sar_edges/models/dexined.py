@@ -13,8 +13,13 @@ def _normalised(layer: nn.Conv2d) -> nn.Sequential:
     return nn.Sequential(layer, nn.BatchNorm2d(layer.out_channels))
 
 
-def _shortcut(inputs: int, outputs: int, stride: int = 1) -> nn.Sequential:
-    return _normalised(conv(inputs, outputs, 1, stride=stride))
+def _shortcut(inputs: int, outputs: int) -> nn.Sequential:
+    return _normalised(conv(inputs, outputs, 1))
+
+
+def _halve(features: Tensor) -> Tensor:
+    """A shortcut's stride. In a narrow 1×1 convolution, oneDNN's gradient would crash on it."""
+    return features[..., ::2, ::2]
 
 
 def _pool(features: Tensor) -> Tensor:
@@ -88,9 +93,9 @@ class DexiNed(Network):
         self.block4, self.into4 = Dense(3, c256, c512), _shortcut(c256, c512)
         self.block5, self.into5 = Dense(3, c512, c512), _shortcut(c512, c512)
         self.block6, self.into6 = Dense(3, c512, c256), _shortcut(c512, c256)
-        self.past2, self.past3 = _shortcut(c64, c128, 2), _shortcut(c128, c256, 2)
-        self.past4, self.past5 = _shortcut(c256, c512, 2), _shortcut(c512, c512)
-        self.from2_to4 = _shortcut(c128, c256, 2)
+        self.past2, self.past3 = _shortcut(c64, c128), _shortcut(c128, c256)
+        self.past4, self.past5 = _shortcut(c256, c512), _shortcut(c512, c512)
+        self.from2_to4 = _shortcut(c128, c256)
         self.sides = nn.ModuleList(
             _side(inputs, doublings, max(8, scaled(16, width)), batch_norm)
             for inputs, doublings in [
@@ -108,13 +113,13 @@ class DexiNed(Network):
         block1 = self.block1(features)
         block2 = self.block2(block1)
         down2 = _pool(block2)
-        sum2 = down2 + self.past2(block1)
+        sum2 = down2 + self.past2(_halve(block1))
         block3 = self.block3(sum2, self.into3(down2))
         down3 = _pool(block3)
-        sum3 = down3 + self.past3(sum2)
-        block4 = self.block4(sum3, self.into4(down3 + self.from2_to4(down2)))
+        sum3 = down3 + self.past3(_halve(sum2))
+        block4 = self.block4(sum3, self.into4(down3 + self.from2_to4(_halve(down2))))
         down4 = _pool(block4)
-        sum4 = down4 + self.past4(sum3)
+        sum4 = down4 + self.past4(_halve(sum3))
         block5 = self.block5(sum4, self.into5(down4))
         block6 = self.block6(block5 + self.past5(sum4), self.into6(block5))
         blocks = [block1, block2, block3, block4, block5, block6]

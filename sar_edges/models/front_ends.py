@@ -19,52 +19,58 @@ class FrontEnd(nn.Module):
 
 
 class GradientByRatio(FrontEnd):
-    """The magnitude of the gradient by ratio at one scale, whatever the image's gain."""
+    """The magnitude of the gradient by ratio at each of some scales, whatever the image's gain."""
 
-    channels = 1
-    taps: Tensor
+    down: Tensor
+    across: Tensor
 
-    def __init__(self, alpha: float) -> None:
+    def __init__(self, *alphas: float) -> None:
         super().__init__()
-        self.margin = gr_reach(alpha)
+        self.channels, self.margin = len(alphas), gr_reach(max(alphas))
         offsets = torch.arange(-self.margin, self.margin + 1)
-        across = torch.exp(-offsets.abs() / alpha)
-        taps = torch.stack([across, across * (offsets < 0), across * (offsets > 0)])
-        self.register_buffer("taps", taps / taps.sum(1, keepdim=True), persistent=False)
+        whole = torch.stack(
+            [(-offsets.abs() / each).exp() * (offsets.abs() <= gr_reach(each)) for each in alphas]
+        )
+        before, after = whole * (offsets < 0), whole * (offsets > 0)
+        # A channel for each half-window and scale: left, upper, right, lower.
+        down = torch.cat([whole, before, whole, after])[:, None, :, None]
+        across = torch.cat([before, whole, after, whole])[:, None, None, :]
+        self.register_buffer("down", down / down.sum(2, keepdim=True), persistent=False)
+        self.register_buffer("across", across / across.sum(3, keepdim=True), persistent=False)
 
     def forward(self, amplitude: Tensor, valid: Tensor) -> Tensor:
-        padded = functional.pad(torch.cat([amplitude, valid], 1), [self.margin] * 4, "replicate")
-        rows, columns = self.taps[:, None, :, None], self.taps[:, None, None, :]
-        horizontal = self._log_ratio(padded, across=rows[:1], halves=columns[1:])
-        vertical = self._log_ratio(padded, across=columns[:1], halves=rows[1:])
-        return torch.sqrt(horizontal**2 + vertical**2)
-
-    @staticmethod
-    def _log_ratio(padded: Tensor, across: Tensor, halves: Tensor) -> Tensor:
-        smoothed = functional.conv2d(padded, across.repeat(2, 1, 1, 1), groups=2)
-        sums = functional.conv2d(smoothed, halves.repeat(2, 1, 1, 1), groups=2)
-        totals, shares = sums[:, :2], sums[:, 2:]
+        totals, shares = self._halves(amplitude), self._halves(valid)
         # Invalid pixels count as the mean of the valid ones. A half that is mostly missing then
         # says little, where its own mean would be noisy enough to outline the hole.
-        mean = totals.sum(1, keepdim=True) / shares.sum(1, keepdim=True).clamp_min(TINY)
-        means = torch.log((totals + (1 - shares) * mean).clamp_min(TINY))
-        return (means[:, 1:] - means[:, :1]).clamp(-MAX_LOG_RATIO, MAX_LOG_RATIO)
+        mean = (totals[0] + totals[1]) / (shares[0] + shares[1]).clamp_min(TINY)
+        before, after = (
+            (total + (1 - share) * mean).clamp_min(TINY).log()
+            for total, share in zip(totals, shares, strict=True)
+        )
+        squares = (after - before).clamp(-MAX_LOG_RATIO, MAX_LOG_RATIO).square()
+        return (squares[:, : self.channels] + squares[:, self.channels :]).sqrt()
+
+    def _halves(self, plane: Tensor) -> tuple[Tensor, ...]:
+        """The weighted means before and after each pixel, along rows and then along columns."""
+        padded = functional.pad(plane, [self.margin] * 4, "replicate")
+        # Channels-last, a vector holds all the half-windows of a pixel.
+        smoothed = functional.conv2d(padded.to(memory_format=torch.channels_last), self.down)
+        means = functional.conv2d(smoothed, self.across, groups=len(self.across))
+        return means.contiguous().chunk(2, 1)
 
 
-class GrChannels(FrontEnd):
+class GrChannels(GradientByRatio):
     """The papers' input: GR at four scales, less a constant each."""
 
-    MEANS = ((2, 0.1745), (3, 0.1790), (4, 0.1835), (5, 0.1895))
-    channels = len(MEANS)
-    margin = gr_reach(MEANS[-1][0])
+    ALPHAS, MEANS = (2, 3, 4, 5), (0.1745, 0.1790, 0.1835, 0.1895)
+    means: Tensor
 
     def __init__(self) -> None:
-        super().__init__()
-        self.scales = nn.ModuleList(GradientByRatio(alpha) for alpha, _ in self.MEANS)
+        super().__init__(*self.ALPHAS)
+        self.register_buffer("means", torch.tensor(self.MEANS)[:, None, None], persistent=False)
 
     def forward(self, amplitude: Tensor, valid: Tensor) -> Tensor:
-        scales = zip(self.scales, self.MEANS, strict=True)
-        return torch.cat([gr(amplitude, valid) - mean for gr, (_, mean) in scales], 1)
+        return super().forward(amplitude, valid) - self.means
 
 
 class LocalRatio(FrontEnd):
