@@ -4,10 +4,11 @@ from detector_kit import speckled, untrained
 from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.numpy import load_file
+from scipy.interpolate import PchipInterpolator
 
 import sar_edges
 from sar_edges.detection import calibration
-from sar_edges.detection.thresholds import choose_threshold
+from sar_edges.detection.thresholds import _interpolate, choose_threshold
 from sar_edges.errors import ModelError, UsageError
 from sar_edges.models.metadata import model_info
 from sar_edges.speckle import Speckle
@@ -50,3 +51,11 @@ def test_a_wider_gr_has_a_lower_threshold(alpha):
 def test_an_absurd_rate_is_refused(rate):
     with pytest.raises(UsageError, match="--false-alarms"):
         choose_threshold(model_info("gr"), Speckle(), rate)
+
+
+@given(st.lists(st.floats(-9, 9), min_size=5, max_size=5), st.floats(1, 3))
+def test_between_inner_knots_thresholds_follow_a_monotone_cubic(values, place):
+    knots = [0.0, 1.0, 2.0, 3.0, 4.0]
+    values = np.round(values, 3)
+    expected = PchipInterpolator(knots, values)(place)
+    assert _interpolate(knots, values, place) == pytest.approx(expected, abs=1e-9)

@@ -3,7 +3,9 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,12 +13,14 @@ import torch
 from scipy.special import logit
 
 from sar_edges.detection.ratio import gr_strength
-from sar_edges.detection.runners import choose_device
+from sar_edges.detection.runners import Runner, choose_device, open_session, run_graph
 from sar_edges.detection.settings import Settings
 from sar_edges.detection.thinning import thin_edges
 from sar_edges.detection.thresholds import ThresholdTable
+from sar_edges.detection.tiling import round_up
 from sar_edges.errors import ModelError
 from sar_edges.files import atomic_output
+from sar_edges.models.export import to_onnx
 from sar_edges.models.metadata import model_info
 from sar_edges.models.model import EdgeModel, build_model
 from sar_edges.models.spec import ModelSpec
@@ -25,9 +29,10 @@ from sar_edges.simulation.speckle import quick_speckle
 from sar_edges.speckle import Spectrum
 from sar_edges.threads import in_threads
 
-CORRELATIONS = [0.0, 0.2, 0.42, 0.68, 0.88]
+# The knots lie near Sentinel-1's own speckle: an IW SLC's 0.17 to 0.43, and a GRD's 0.6.
+CORRELATIONS = [0.0, 0.2, 0.42, 0.65, 0.9]
 SPECKLES = {
-    "looks": [1.0, 2.0, 4.0, 10.0, 30.0, 100.0],
+    "looks": [1.0, 2.0, 4.4, 10.0, 30.0, 100.0],
     "row_correlation": CORRELATIONS,
     "column_correlation": CORRELATIONS,
 }
@@ -54,23 +59,27 @@ def calibrate(
         raise ModelError("an optical model knows no speckle, and cannot be calibrated")
     device = next(model.buffers(), next(model.parameters(), torch.empty(0))).device
     rates = [rate for rate in RATES if rate * pixels >= MIN_MARKED or rate in RATES[-2:]]
-    axes, models = {**SPECKLES, "rate": rates}, [model.for_inference()]
+    axes, models = {**SPECKLES, "rate": rates}, [model]
     if model.spec.architecture == "gr":
         axes = {**SPECKLES, "alpha": ALPHAS, "rate": rates}
         models = [build_model(ModelSpec("gr", options={"alpha": a})).to(device) for a in ALPHAS]
     kinds = list(itertools.product(*SPECKLES.values()))
     generator = torch.Generator(device).manual_seed(0)
-    side = math.ceil(min(math.sqrt(pixels), 1024))
-    count, rim = round(pixels / side**2), min(max(each.margin for each in models), 48)
+    count = math.ceil(pixels / (2048 if model.spec.architecture == "compact" else 1024) ** 2)
+    rim = min(max(each.margin for each in models), 48)
+    side = round_up(math.ceil(math.sqrt(pixels / count)) + 2 * rim, model.alignment)
+    runners = [_runner(each, device) for each in models]
     radius = suppression_radius(model)
 
     def strengths() -> Iterator[np.ndarray]:
         for done, (looks, down, across) in enumerate(kinds, 1):
             spectra = (Spectrum.with_correlation(down), Spectrum.with_correlation(across))
-            shape = (max(count, 1), 1, 1, side + 2 * rim, side + 2 * rim)
-            speckle = quick_speckle(shape, looks, spectra, generator).sqrt()
-            for each in models:
-                yield np.stack([_strength(each, one)[rim:-rim, rim:-rim] for one in speckle])
+            images = [
+                quick_speckle((1, side, side), looks, spectra, generator).sqrt()
+                for _ in range(count)
+            ]
+            for run in runners:
+                yield np.stack([run(image)[rim:-rim, rim:-rim] for image in images])
             if progress:
                 progress(done, len(kinds))
 
@@ -96,17 +105,26 @@ def calibrate_file(
     if floor is None:
         floor = info.thresholds.floor if info.thresholds else DEFAULT_FLOOR
     loaded = load_model(model).to(choose_device(info, Settings(device=device).device))
-    with atomic_output(output, overwrite=overwrite) as partial:
+    with atomic_output(output, overwrite=overwrite) as unfinished:
         thresholds = calibrate(loaded, pixels, floor, progress)
-        partial.write_bytes(with_metadata(replace(info, thresholds=thresholds)))
+        unfinished.write_bytes(with_metadata(replace(info, thresholds=thresholds)))
 
 
-@torch.inference_mode()
-def _strength(model: EdgeModel, image: torch.Tensor) -> np.ndarray:
-    if model.spec.architecture == "gr" and image.is_cpu:
-        amplitude = image[0, 0].numpy()
-        return gr_strength(amplitude, np.ones(amplitude.shape, bool), model.spec.options["alpha"])
-    return model(image)[0, 0].cpu().numpy()
+def _runner(model: EdgeModel, device: torch.device) -> Callable[[torch.Tensor], np.ndarray]:
+    """A function from a (1, H, W) amplitude to its strength, run as detection runs it."""
+
+    def on_host(run: Runner) -> Callable[[torch.Tensor], np.ndarray]:
+        return lambda image: run(image.numpy(), np.ones(image.shape[1:], bool))
+
+    if device.type == "cpu":
+        if model.spec.architecture == "gr":
+            alpha = model.spec.options["alpha"]
+            return on_host(lambda image, valid: gr_strength(image[0], valid, alpha))
+        with suppress(ModelError):
+            session = open_session(to_onnx(model.eval()), torch.get_num_threads())
+            return on_host(partial(run_graph, session))
+    frozen = model.for_inference()
+    return torch.inference_mode()(lambda image: frozen(image[None])[0, 0].cpu().numpy())
 
 
 def _logits(strengths: np.ndarray, rates: list[float], radius: int) -> np.ndarray:

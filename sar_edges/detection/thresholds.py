@@ -66,10 +66,31 @@ class ThresholdTable:
             if name != "rate":
                 beyond = CORRELATION_REACH if name.endswith("correlation") else 0
                 place = min(max(place, knots[0]), knots[-1] + beyond)
-            upper = bisect_left(knots, place, 1, len(knots) - 1)
-            share = (place - knots[upper - 1]) / (knots[upper] - knots[upper - 1])
-            logits = logits[upper - 1] * (1 - share) + logits[upper] * share
+            logits = _interpolate(knots, logits, place)
         return float(1 / (1 + np.exp(-logits)))
+
+
+def _interpolate(knots: list[float], values: np.ndarray, place: float) -> np.ndarray:
+    """A monotone cubic along the first axis, and a straight line beyond its ends.
+
+    A network trained on one kind of speckle saturates on others, which a chord would cut across.
+    SciPy's PCHIP would take longer to import than a chip takes to detect.
+    """
+    upper = bisect_left(knots, place, 1, len(knots) - 1)
+
+    def chord(end: int) -> np.ndarray:
+        end = min(max(end, 1), len(knots) - 1)
+        return (values[end] - values[end - 1]) / (knots[end] - knots[end - 1])
+
+    step, slope = place - knots[upper - 1], chord(upper)
+    share = step / (knots[upper] - knots[upper - 1])
+    if 0 < share < 1:
+        start, end = (
+            2 * np.maximum(slope * other, 0) / np.where(slope * other > 0, slope + other, 1) - slope
+            for other in (chord(upper - 1), chord(upper + 1))
+        )
+        slope = slope + (1 - share) * ((1 - share) * start - share * end)
+    return values[upper - 1] + step * slope
 
 
 def choose_threshold(
