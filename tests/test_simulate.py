@@ -297,3 +297,10 @@ def test_foreign_newer_and_truncated_files_are_refused(bsds, simulate, tmp_path)
     path.write_bytes(path.read_bytes()[:3000])
     with pytest.raises(InputError, match="damaged"):
         read_set(path)
+
+
+def test_procedural_scenes_are_never_quantised_or_clipped(simulate):
+    recipe = Path(__file__).parents[1] / "simulation/procedural-iw.toml"
+    options = ["--set", "procedural.count=30", "--set", "procedural.size=32"]
+    for scene in simulate(recipe, *options, "--set", "dtype=float32"):
+        assert len(np.unique(scene.read_amplitude())) > 0.99 * 32**2

@@ -21,8 +21,13 @@ class Sensor:
     despeckling: float = 0  # the width in pixels of a later speckle filter; 0 for none
 
 
-def draw_sensor(random: Random, stretched: bool) -> Sensor:
-    """A sensor. Stretched pixels mostly mean a Sentinel-1 SLC; square ones can mean anything."""
+def draw_sensor(random: Random, stretched: bool, many_looks: float = 0) -> Sensor:
+    """A sensor. Stretched pixels mostly mean a Sentinel-1 SLC; square ones can mean anything.
+
+    `many_looks` is the share of square ones set aside for block means, whose speckle is white.
+    """
+    if many_looks and not stretched and random.random() < many_looks:
+        return Sensor(math.exp(random.uniform(math.log(8), math.log(60))), WHITE)
     if stretched and random.random() < 0.85:
         return Sensor(1, SENSORS[random.choice(["iw1", "iw2", "iw3", "iw3", "iw3", "ew1"])])
     if not stretched and random.random() < 0.2:
@@ -45,11 +50,15 @@ def draw_sensor(random: Random, stretched: bool) -> Sensor:
     return Sensor(looks, spectra)
 
 
+def focus(reflectivity: Tensor, points: Tensor, speckle: Tensor, spectra: Spectra) -> Tensor:
+    """The intensity that a radar forms of (count, H, W) intensities, before any processing."""
+    down, across = ([axis.response(lag) for lag in range(-6, 7)] for axis in spectra)
+    return smooth(reflectivity, down[4:-4], across[4:-4]) * speckle + smooth(points, down, across)
+
+
 def observe(reflectivity: Tensor, points: Tensor, sensor: Sensor, dice: Canvas) -> Tensor:
-    """The amplitude that a sensor records of (count, H, W) intensities."""
-    down, across = ([axis.response(lag) for lag in range(-6, 7)] for axis in sensor.spectra)
-    intensity = smooth(reflectivity, down[4:-4], across[4:-4]) * _speckle(sensor, dice)
-    intensity += smooth(points, down, across)
+    """The amplitude that a sensor and its processing deliver, now and then quantised or clipped."""
+    intensity = focus(reflectivity, points, _speckle(sensor, dice), sensor.spectra)
     if sensor.despeckling:
         intensity = _lee_filter(intensity, sensor)
     return _quantise(intensity, dice)

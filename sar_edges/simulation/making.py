@@ -18,7 +18,7 @@ from sar_edges.files import atomic_output
 from sar_edges.simulation.augmentation import Augmentation
 from sar_edges.simulation.canvas import Canvas
 from sar_edges.simulation.ground import draw_ground
-from sar_edges.simulation.imaging import Sensor, observe
+from sar_edges.simulation.imaging import focus
 from sar_edges.simulation.recipe import MAX_IMAGES, Procedural, SetRecipe
 from sar_edges.simulation.sets import SetWriter, encode_labels
 from sar_edges.simulation.speckle import speckle_intensity
@@ -87,9 +87,11 @@ class _Scene:
         generator = torch.Generator().manual_seed(seed)
         canvas = Canvas(1, self.options.size, generator, (self.options.squeeze,) * 2)
         ground = draw_ground(canvas, self.options.style)
-        sensor = Sensor(recipe.looks, recipe.sensor.spectra)
-        amplitude = observe(10 ** (ground.decibels / 10), ground.points, sensor, canvas)
-        yield amplitude[0], encode_labels(ground.labels(self.options.style).numpy()), 1
+        spectra = recipe.sensor.spectra
+        speckle = speckle_intensity(ground.decibels.shape, recipe.looks, spectra, generator)
+        intensity = focus(10 ** (ground.decibels / 10), ground.points, speckle, spectra)
+        labels = ground.labels(self.options.style, looks=recipe.looks)
+        yield intensity[0].sqrt(), encode_labels(labels.numpy()), 1
 
 
 def make_set(

@@ -22,17 +22,24 @@ class SceneSampler:
     """Batches of (amplitude, valid, labels), each of shape (size, 1, crop, crop).
 
     A batch depends only on the seed, the step and the size. Scenes are made for many steps at
-    once and shuffled, so that each batch mixes sensors. Options are the fields of `Style`.
+    once and shuffled, so that each batch mixes sensors. Other options are `Style`'s.
     """
 
     def __init__(
-        self, crop: int, device: torch.device | str = "cpu", seed: int = 0, **options: Any
+        self,
+        crop: int,
+        device: torch.device | str = "cpu",
+        seed: int = 0,
+        many_looks: float = 0,
+        **options: Any,
     ) -> None:
         self.crop, self.device, self.seed = crop, torch.device(device), seed
         try:
-            self.style = Style(**options)
+            self.style, self.many_looks = Style(**options), many_looks
+            if not 0 <= many_looks <= 1:
+                raise ValueError("many_looks must lie in 0..1")
         except (TypeError, ValueError) as error:
-            known = ", ".join(vars(Style()))
+            known = ", ".join([*vars(Style()), "many_looks"])
             raise RecipeError(f"procedural scenes take the options {known}: {error}") from error
         self._round: tuple[int, int] | None = None
         self._scenes = torch.empty(0)
@@ -53,7 +60,7 @@ class SceneSampler:
             for _ in range(VIEWS):
                 dice = Canvas(size, self.crop, generator)
                 gain = dice.log_uniform(0.7, 1.3)
-                sensor = draw_sensor(random, stretched=squeeze[0] > 2)
+                sensor = draw_sensor(random, squeeze[0] > 2, self.many_looks)
                 reflectivity = 10 ** (ground.decibels * gain / 10)
                 amplitude = observe(reflectivity, ground.points**gain, sensor, dice)
                 valid = draw_validity(dice)
