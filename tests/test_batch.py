@@ -181,3 +181,9 @@ def test_workers_do_small_scenes_first_and_agree_with_this_process(monkeypatch):
     assert steps == sorted(steps) and steps[-1] == 1 and len(steps) > 3
     batch("in", "here")
     assert contents(Path("out")) == contents(Path("here"))
+
+
+def test_a_wrong_crs_is_refused_before_any_scene():
+    with pytest.raises(UsageError, match="--crs takes"):
+        batch(["in"], "out", crs="EPSG:none")
+    assert not Path("out").exists()

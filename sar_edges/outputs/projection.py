@@ -36,10 +36,18 @@ def located(scene: Scene, purpose: str) -> Geolocation:
 def target_crs(scene: Scene, text: str) -> str:
     """What `--crs` means for a scene: an authority's code where it is exactly one, else WKT."""
     location = located(scene, "--crs")
-    if str(text).strip().lower() == "utm":
+    if (crs := parse_crs(text)) is None:
         col, row, width, height = scene.window
         (lon,), (lat,) = location.lonlat([row + height / 2], [col + width / 2])
         return f"EPSG:{(32601 if lat >= 0 else 32701) + int((lon + 180) // 6) % 60}"
+    authority = crs.to_authority(confidence_threshold=100)
+    return ":".join(authority) if authority else crs.to_wkt(version="WKT2_2019")
+
+
+def parse_crs(text: str) -> CRS | None:
+    """The CRS that `--crs` names, or None for `utm`, which depends on the scene."""
+    if str(text).strip().lower() == "utm":
+        return None
     try:
         with rasterio.Env():  # or GDAL prints its own error too
             crs = CRS.from_user_input(int(text) if str(text).strip().isdecimal() else text)
@@ -47,8 +55,7 @@ def target_crs(scene: Scene, text: str) -> str:
         crs = CRS()
     if not (crs.is_geographic or crs.is_projected):
         raise UsageError(f"--crs takes a map's CRS, such as EPSG:32631, or 'utm', not {text!r}")
-    authority = crs.to_authority(confidence_threshold=100)
-    return ":".join(authority) if authority else crs.to_wkt(version="WKT2_2019")
+    return crs
 
 
 def project(points: np.ndarray, source: str | None, target: str | None) -> np.ndarray:

@@ -85,6 +85,10 @@ def output_kind(path: str | Path, options: WriteOptions) -> str:
         if given and kind not in kinds:
             suffixes = ", ".join(suffix for suffix in KINDS if KINDS[suffix] in kinds)
             raise UsageError(f"{flag} does not apply to {name}, only to {suffixes}")
+    if options.crs:
+        from sar_edges.outputs.projection import parse_crs
+
+        parse_crs(options.crs)
     return kind
 
 
