@@ -1,5 +1,6 @@
 import json
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from sar_edges.evaluation import comparison, contest
 from sar_edges.evaluation.contrast import ContrastTest
 from sar_edges.models.metadata import model_info
 from sar_edges.models.model import build_model
+from sar_edges.models.weights import with_metadata
 
 TINY = [
     "schedule.steps=2", "data.crop=32", "data.batch=2", "data.workers=0", "validation.times=0",
@@ -72,7 +74,8 @@ def test_training_here_and_scoring_elsewhere(compare, tmp_path, monkeypatch):
     assert compare(*networks, "--stacks", tmp_path).out == result.out
     assert kept == {path: path.stat().st_mtime_ns for path in out.glob("*/*")}
     compare(*networks, "--split", "val")
-    assert json.loads((out / "comparison.json").read_bytes())["methods"]["ban"] != methods["ban"]
+    rescored = json.loads((out / "comparison.json").read_bytes())["methods"]
+    assert rescored["gr α=4"] != methods["gr α=4"]
     changed = compare(*networks, "--minutes", 3)
     assert changed.code == 1 and "was trained with schedule" in changed.err
 
@@ -93,3 +96,14 @@ def test_a_failed_network_does_not_stop_the_others(compare, tmp_path, device):
 )
 def test_slips_show_before_any_training(compare, tmp_path, slip):
     assert compare(slip).code == 2 and not (tmp_path / "out").exists()
+
+
+def test_a_run_whose_recipe_lacks_newer_keys_counts_as_finished(compare, tmp_path):
+    options = "--networks", "gr-hed", "--train-only"
+    compare(*options)
+    info = model_info(tmp_path / "out/gr-hed")
+    recipe = json.loads(json.dumps(info.recipe))
+    del recipe["model"]["frozen_statistics"], recipe["augment"]["negatives"]
+    info.path.write_bytes(earlier := with_metadata(replace(info, recipe=recipe)))
+    assert compare(*options).code == 0
+    assert info.path.read_bytes() == earlier

@@ -9,7 +9,6 @@ from PIL import Image
 from toy_data import box, boxes, save, save_truth
 
 from sar_edges.datasets import LabelRule, list_samples, read_annotations, read_image
-from sar_edges.datasets.packs import is_pack
 from sar_edges.datasets.splits import BSDS_HOLDOUT
 from sar_edges.errors import InputError, SarEdgesError, UsageError
 
@@ -209,7 +208,6 @@ def test_a_pack_gives_back_what_its_folder_holds(tmp_path, cli):
     save_truth(folder / "groundTruth/train/é 1.mat", [outline, ~outline])
     save(folder / "groundTruth/val/2.png", np.uint8(outline) * 100)
     assert cli("pack", folder, "-o", pack).code == 0
-    assert is_pack(pack)
     for packed, plain in zip(list_samples(pack), list_samples(folder), strict=True):
         assert (packed.name, packed.split) == (plain.name, plain.split)
         assert packed.image.read_bytes() == plain.image.read_bytes()

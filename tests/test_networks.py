@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
+from sar_edges.detection.tiling import round_up
 from sar_edges.errors import ModelError, UsageError
 from sar_edges.models.architectures import ARCHITECTURES, CLASSIFIERS
 from sar_edges.models.layers import cascades
@@ -268,3 +269,30 @@ def test_edter_is_tested_in_sliding_windows():
     first, last = model(image[..., :96]), model(image[..., 80:])
     torch.testing.assert_close(whole[..., :80], first[..., :80])
     torch.testing.assert_close(whole[..., 80:96], (first[..., 80:] + last[..., :16]) / 2)
+
+
+def test_narrow_dexined_trains_channels_last_in_float32():
+    model = build_model(ModelSpec("dexined", "gr", 0.125)).to(memory_format=torch.channels_last)
+    image, outline = blobs(4, 128)
+    model.network.loss(model.logits(image), outline).backward()
+    assert model.network.past2[0].weight.grad.abs().sum() > 0
+
+
+@pytest.mark.parametrize("context", [0, 1, 3])
+def test_compacts_margin_covers_its_context(context):
+    model = build_model(ModelSpec("compact", "ratio", 0.1, {"context": context})).eval()
+    margin = round_up(model.margin, model.alignment)  # as tiles are cut
+    start, end = margin + 32, margin + 48
+    image = torch.ones(1, 1, 16, start + end)
+    image[..., start:end] = torch.nan
+    with torch.no_grad():
+        reached = model(image).isnan().any(2).flatten().nonzero()
+    assert margin - model.alignment < max(start - reached.min(), reached.max() + 1 - end) <= margin
+
+
+def test_context_added_to_a_trained_network_changes_nothing_at_first():
+    plain, wide = network("compact").eval(), network("compact", context=2, dropout=0.5).eval()
+    wide.load_state_dict(plain.state_dict(), strict=False)
+    features = torch.randn(8, 1, 32, 32)
+    assert torch.equal(plain(features)[-1], wide(features)[-1])
+    assert not torch.equal(wide.train()(features)[-1], wide(features)[-1])

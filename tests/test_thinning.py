@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from scipy import ndimage
 from skimage.morphology import thin
 
-from sar_edges.detection.linking import HYSTERESIS_REACH, SLOPE, STRONG, link
-from sar_edges.detection.thinning import reach, suppress, thin_edges
+from sar_edges.detection.linking import HYSTERESIS_REACH, LINK_REACH, SLOPE, STRONG, link
+from sar_edges.detection.thinning import ridge_reach, suppress, thin_edges
 
 Y, X = np.mgrid[:96, :96] - 47.3
 
@@ -109,7 +109,7 @@ def test_even_dense_ridges_leave_no_blocks(seed):
 @given(st.integers(0, 999), st.sampled_from([1, 3]), st.floats(0.7, 3))
 def test_a_block_with_its_reach_has_the_edges_of_the_whole(seed, radius, blur):
     strength, inner = random_strength(seed, (260, 260), blur), slice(70, 190)
-    rim = reach(radius)
+    rim = ridge_reach(radius) + LINK_REACH
     outer = slice(inner.start - rim, inner.stop + rim)
     part = edges_of(strength[outer, outer], 0.8, radius)[rim:-rim, rim:-rim]
     assert (part == edges_of(strength, 0.8, radius)[inner, inner]).all()

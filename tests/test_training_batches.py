@@ -160,3 +160,10 @@ def test_trimming_makes_only_the_last_rows_and_columns_invalid(folder):
     assert valid[..., :-5, :-5].all()
     assert not valid[..., -5, 0].all() and not valid[..., 0, -5].all()
     assert (labels[~valid] < 0).all()
+
+
+def test_negatives_invert_each_colour_by_chance(folder):
+    for share, expected in [(1, {215}), (0.5, {40, 215})]:
+        source = open_source(toy_recipe(folder, augment={"negatives": share}), CPU, True)
+        shown = next(source.batches([0])).image
+        assert {40, 215} & set(shown.round().unique().tolist()) == expected

@@ -90,7 +90,8 @@ def test_the_command_learns_and_leaves_its_records(folder, tmp_path, cli, monkey
 @pytest.mark.parametrize("kind", ["adamw", "sgd", "muon"])
 def test_a_stopped_run_resumes_to_the_same_result(folder, tmp_path, kind, device):
     optimiser = {"kind": kind, "ema": 0.9, "accumulate": 2, "clip": 1}
-    recipe = toy_recipe(folder, optimiser=optimiser, augment={"angles": 16})
+    model = {"options": TINY | {"dropout": 0.2}}
+    recipe = toy_recipe(folder, model=model, optimiser=optimiser, augment={"angles": 16})
     straight = train(recipe, tmp_path / "straight", device)
     for step in (2, 4, 6):
         with pytest.raises(KeyboardInterrupt):
@@ -347,3 +348,10 @@ def test_the_average_takes_in_batch_statistics(folder):
     learner.model.get_buffer(name).fill_(4)
     learner.update(1000, 1.0)
     assert (learner.result.get_buffer(name) == 1).all()
+
+
+@pytest.mark.parametrize("frozen", [True, False])
+def test_frozen_statistics_stay_through_training_and_validation(folder, tmp_path, frozen):
+    train(toy_recipe(folder, model={"frozen_statistics": frozen}), tmp_path)
+    tensors = load_file(RunFolder(tmp_path).checkpoint)
+    assert any(each.any() for name, each in tensors.items() if "running_mean" in name) != frozen

@@ -49,7 +49,7 @@ def toy_values(source, **changes):
         "data": {"sources": [str(source)], "crop": 32, "batch": 4, "workers": 0},
         "schedule": {"steps": 6},
         "validation": {"times": 2, "crops": 4},
-        "run": {"log_steps": 2, "calibration_pixels": 0},
+        "run": {"log_steps": 2, "calibration_pixels": 0, "precision": "float32"},
     }
     return values | {name: values.get(name, {}) | table for name, table in changes.items()}
 

@@ -37,16 +37,6 @@ class Member:
         return f"{self.name}{self.suffix} in {self.pack}"
 
 
-def is_pack(path: str | Path) -> bool:
-    """Whether a file is a pack, rather than a speckled set or anything else."""
-    import h5py
-
-    if not Path(path).is_file() or not h5py.is_hdf5(path):
-        return False
-    with h5py.File(path) as file:
-        return str(file.attrs.get("format")) == FORMAT
-
-
 def read_pack(path: Path, modality: str) -> list[Sample]:
     """The samples of a pack, which must hold images of this modality."""
     with _opened(path) as pack:

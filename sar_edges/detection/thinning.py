@@ -1,13 +1,13 @@
 """From edge strength to lines one pixel wide.
 
-Every step looks only a fixed distance around a pixel, so a block of a scene with `reach` pixels
-of context gives exactly the edges that the whole scene gives.
+Every step looks only a fixed distance around a pixel, so a block of a scene with `ridge_reach`
+and `LINK_REACH` pixels of context gives exactly the edges that the whole scene gives.
 """
 
 import numpy as np
 from numba import njit
 
-from sar_edges.detection.linking import LINK_REACH, SLOPE, STRONG, WEAK, link
+from sar_edges.detection.linking import SLOPE, STRONG, WEAK, link
 
 LOW_SHARE = 2 / 3  # the low threshold, as a share of the high one
 ORIENTATION_RADIUS = 2  # of the window whose slopes tell which way a ridge runs
@@ -20,11 +20,6 @@ def thin_edges(
 ) -> np.ndarray:
     """All that detection does after the model. `threshold` is one value, or one per column."""
     return link(find_ridges(strength, valid, threshold, radius))
-
-
-def reach(radius: int) -> int:
-    """How far away a pixel's strength can still change `thin_edges`."""
-    return ridge_reach(radius) + LINK_REACH
 
 
 def ridge_reach(radius: int) -> int:

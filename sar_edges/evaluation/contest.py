@@ -16,7 +16,7 @@ from sar_edges.detection.runners import count_cores
 from sar_edges.errors import OutputError, SarEdgesError, UsageError
 from sar_edges.files import atomic_output
 from sar_edges.models.metadata import model_info
-from sar_edges.recipes import load_recipe
+from sar_edges.recipes import check_recipe, load_recipe
 from sar_edges.training.recipe import Recipe
 from sar_edges.training.run import Bar, train
 
@@ -93,13 +93,15 @@ def _is_done(recipe: Recipe, run: Path) -> bool:
     """The weights file alone tells, so checkpoints need not travel from the training host."""
     if not (run / WEIGHTS).exists():
         return False
-    stored, wanted = dict(model_info(run / WEIGHTS).recipe), recipe.model_dump(mode="json")
+    # Reading the stored recipe gives defaults to the keys that its release did not have.
+    earlier = check_recipe(model_info(run / WEIGHTS).recipe, Recipe, str(run))
+    stored, wanted = (each.model_dump(mode="json") for each in (earlier, recipe))
     for values in (stored, wanted):
         values["run"] = None
-        values["data"] = values.get("data", {}) | dict.fromkeys(("sources", "workers", "memory"))
-    if changed := [table for table in wanted if stored.get(table) != wanted[table]]:
+        values["data"] = values["data"] | dict.fromkeys(("sources", "workers", "memory"))
+    if changed := [table for table in wanted if stored[table] != wanted[table]]:
         raise OutputError(
-            f"{run} was trained with {changed[0]} = {stored.get(changed[0])}; give the same "
+            f"{run} was trained with {changed[0]} = {stored[changed[0]]}; give the same "
             "options, another folder, or --score-only"
         )
     return True

@@ -53,10 +53,17 @@ class ContrastTest:
     def best_f(self, ridges: Ridges, product: str, contrast_db: float) -> float:
         """F of the pooled counts at the one threshold that suits this cell best."""
         maps = np.array([ridges(scene)[INSIDE] for scene in self.amplitudes(product, contrast_db)])
-        thresholds = np.quantile(maps, 1 - KEPT_MULTIPLES * self.truths.mean())
-        thresholds = np.maximum(thresholds, np.finfo(np.float32).tiny)
-        counts = [
-            count_matches(strength, [truth], TOLERANCE, thresholds)
-            for strength, truth in zip(maps, self.truths, strict=True)
-        ]
-        return summarise(np.array(counts), thresholds).ods
+        multiples = KEPT_MULTIPLES
+        for _ in range(2):
+            thresholds = np.quantile(maps, 1 - multiples * self.truths.mean())
+            thresholds = np.maximum(thresholds, np.finfo(np.float32).tiny)
+            counts = [
+                count_matches(strength, [truth], TOLERANCE, thresholds)
+                for strength, truth in zip(maps, self.truths, strict=True)
+            ]
+            best = summarise(np.array(counts), thresholds)
+            # Near F = 1 the peak is narrower than a step of 6%, so look again round it.
+            at = np.abs(thresholds - best.ods_threshold).argmin()
+            most, fewest = multiples.take([at - 1, at + 1], mode="clip")
+            multiples = np.geomspace(most, fewest, 25)
+        return best.ods

@@ -9,6 +9,8 @@ from sar_edges.models.network import Network
 
 MAX_LEVELS = 8
 MAX_LAYERS = 200
+MAX_CONTEXT = 5
+CONTEXT_WIDTH = 32
 
 
 def _normalised(inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.Sequential:
@@ -29,6 +31,26 @@ def _residuals(channels: int, count: int) -> list[nn.Module]:
     return [Residual(channels) for _ in range(count)]
 
 
+class Context(nn.Module):
+    """Adds what a few narrow layers see, each dilated twice as much as the last. It starts at 0."""
+
+    def __init__(self, channels: int, layers: int) -> None:
+        super().__init__()
+        self.narrow = nn.Conv2d(channels, CONTEXT_WIDTH, 1)
+        self.layers = nn.ModuleList(
+            nn.Conv2d(CONTEXT_WIDTH, CONTEXT_WIDTH, 3, padding=2**layer, dilation=2**layer)
+            for layer in range(layers)
+        )
+        self.widen = nn.Conv2d(CONTEXT_WIDTH, channels, 1, bias=False)
+        nn.init.zeros_(self.widen.weight)
+
+    def forward(self, features: Tensor) -> Tensor:
+        seen = functional.relu(self.narrow(features))
+        for layer in self.layers:
+            seen = functional.relu(seen + layer(seen))
+        return features + self.widen(seen)
+
+
 class Compact(Network):
     """A U-Net with a strided stem, additive skips and a pixel-shuffle head.
 
@@ -36,6 +58,8 @@ class Compact(Network):
     layers on the way down and `decoder[i]` on the way up. With `auxiliary`, the first map is an
     estimate of the log amplitude without speckle, less its local mean: a target for training only.
     With `mirrored`, inference also runs on the mirror image and averages, at twice the cost.
+    `context` dilated layers at the coarsest level widen the view, and `dropout` is the share of
+    the channels that training hides on their way up from the two coarsest levels.
     """
 
     def __init__(
@@ -48,14 +72,18 @@ class Compact(Network):
         decoder: Sequence[int] = (1, 1, 1),
         auxiliary: bool = False,
         mirrored: bool = False,
+        context: int = 0,
+        dropout: float = 0.0,
     ) -> None:
         super().__init__()
         if not len(widths) == len(encoder) == len(decoder) + 1:
             raise ValueError("encoder needs one entry per width, and decoder one fewer")
         if sum(map(abs, [*encoder, *decoder])) > MAX_LAYERS or len(widths) > MAX_LEVELS:
             raise ValueError(f"at most {MAX_LEVELS} levels and {MAX_LAYERS} residual layers")
+        if not (0 <= context <= MAX_CONTEXT and 0 <= dropout < 1):
+            raise ValueError(f"context must lie in 0..{MAX_CONTEXT}, and dropout from 0 to below 1")
         widths = [max(4, round(each * width)) for each in widths]
-        self.auxiliary, self.mirrored = auxiliary, mirrored
+        self.auxiliary, self.mirrored, self.dropout = auxiliary, mirrored, dropout
         self.down = nn.ModuleList(
             nn.Sequential(
                 _normalised(inputs, outputs, 3 if level else 4, stride=2),
@@ -66,6 +94,7 @@ class Compact(Network):
                 zip([channels, *widths], widths, strict=False)
             )
         )
+        self.context = Context(widths[-1], context) if context else nn.Identity()
         self.narrow = nn.ModuleList(
             _normalised(widths[level + 1], widths[level], 1) for level in range(len(decoder))
         )
@@ -78,6 +107,7 @@ class Compact(Network):
         self.alignment = 2 ** len(widths)
         layers = [down + up for down, up in zip(encoder, [*decoder, 0], strict=True)]
         # Each 3×3 reaches one cell of its level, and the strided layers one coarsest cell in all.
+        layers[-1] += 2**context - 1
         self.margin = self.alignment + sum(n * 2 ** (level + 1) for level, n in enumerate(layers))
 
     def forward(self, features: Tensor) -> list[Tensor]:
@@ -91,7 +121,10 @@ class Compact(Network):
         for stage in self.down:
             features = stage(features)
             skips.append(features)
+        features = self.context(features)
         for level in reversed(range(len(self.up))):
+            if self.dropout and level >= len(self.up) - 2:
+                features = functional.dropout2d(features, self.dropout, self.training)
             coarse = functional.interpolate(self.narrow[level](features), scale_factor=2.0)
             features = self.up[level](skips[level] + coarse)
         heads = [self.head] if self.despeckler is None else [self.despeckler, self.head]

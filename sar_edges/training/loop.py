@@ -73,7 +73,8 @@ class Trainer:
         self.source = open_source(recipe, team.device, optical)
         validates = recipe.validation.times and team.leads
         self.validator = Validator(recipe, team.device, optical) if validates else None
-        model.to(team.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+        model.to(team.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self._set_training(model)
         self.objective = Objective(model, recipe, team.device)
         self.shared: torch.nn.Module = self.objective
         self.learner = Learner(model, recipe.optimiser)
@@ -121,9 +122,16 @@ class Trainer:
                 saved = standing.seconds if saving else saved
             progress(self.progress, 1)
 
+    def _set_training(self, model: EdgeModel) -> None:
+        for module in model.train().modules():
+            if isinstance(module, torch.nn.BatchNorm2d) and self.recipe.model.frozen_statistics:
+                module.eval()
+
     def _step(self, batches: Iterator[Batch], factor: float) -> Tensor:
         parts = self.recipe.optimiser.accumulate
         no_sync = getattr(self.shared, "no_sync", nullcontext)  # only the last part is exchanged
+        # Dropout, like the batches, must not depend on where a run was resumed.
+        torch.manual_seed(hash((self.recipe.seed, self.standing.step, self.team.rank)))
         losses = []
         for part in range(parts):
             self.batch = self.stopwatch.timed(batches)
@@ -174,7 +182,7 @@ class Trainer:
         """Score the model, and keep it if it is the best so far, or if nothing can tell."""
         standing, model = self.standing, self.learner.result.eval()
         scores = self.validator.score(model, self.objective, self.folder) if self.validator else {}
-        self.learner.model.train()
+        self._set_training(self.learner.model)
         self._require_sound(scores.get("val_loss", 0), bounded=False)
         if not standing.best_scores or merit(scores) >= merit(standing.best_scores):
             standing.best_step, standing.best_scores = standing.step, scores

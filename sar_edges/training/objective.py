@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from sar_edges.detection.runners import has_bfloat16
 from sar_edges.errors import RecipeError
 from sar_edges.models.front_ends import LocalRatio
 from sar_edges.models.model import EdgeModel
@@ -33,7 +34,8 @@ class Objective(nn.Module):
                 raise RecipeError("an optical model needs an optical loss.teacher")
             teacher.network = teacher.network.for_inference()
             teacher.to(device)
-        capable = device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
+        on_gpu = device.type == "cuda"
+        capable = torch.cuda.get_device_capability(device)[0] >= 8 if on_gpu else has_bfloat16()
         self.mixed = {"auto": capable, "bfloat16": True, "float32": False}[recipe.run.precision]
 
     def forward(self, batch: Batch) -> Tensor:

@@ -66,7 +66,7 @@ class Photographs(Source):
             for images, random in zip(images_by_draw.values(), randoms, strict=True)
         ])  # fmt: skip
         tones = np.vstack([_choose_tones(augment, data.batch, random) for random in randoms])
-        factors, weights = upload(tones, self.device)[..., None, None].split([4, 3], 1)
+        factors, weights = upload(tones, self.device)[..., None, None].split([7, 3], 1)
         photograph, valid = cut_pixels(album, views)
         if augment.trim:
             trims = np.vstack(
@@ -99,16 +99,23 @@ def _untrimmed(trims: Tensor, views: Views) -> Tensor:
 
 
 def _choose_tones(augment: Augment, count: int, random: np.random.Generator) -> np.ndarray:
-    """Rows of gamma, saturation, contrast, brightness, and the weights of R, G and B in grey."""
+    """Rows of gamma, saturation, contrast and brightness, then of R, G and B's flags and weights.
+
+    A flagged colour is inverted, and the weights make grey.
+    """
     gammas = log_uniform(random, 1 / augment.gamma, augment.gamma, count)
     spreads = augment.saturation, augment.contrast, augment.brightness
     factors = 1 + spreads * random.uniform(-1, 1, (count, 3))
     weights = LUMA + augment.mixing * (random.dirichlet(np.ones(3), count) - LUMA)
-    return np.column_stack([gammas, factors, weights])
+    # Drawn only when asked for, so that the other recipes' batches stay as they are.
+    inverted = random.random((count, 3)) < augment.negatives if augment.negatives else 0 * weights
+    return np.column_stack([gammas, factors, inverted, weights])
 
 
 def _retone(rgb: Tensor, augment: Augment, factors: Tensor) -> Tensor:
-    gamma, saturation, contrast, brightness = factors.split(1, 1)
+    gamma, saturation, contrast, brightness, inverted = factors.split([1, 1, 1, 1, 3], 1)
+    if augment.negatives:
+        rgb.mul_(1 - 2 * inverted).add_(255 * inverted).clamp_min_(0)
     if augment.gamma != 1:
         rgb.div_(255).clamp_min_(1e-12).log_().mul_(gamma).exp_().mul_(255)  # faster than `pow`
     if augment.saturation:

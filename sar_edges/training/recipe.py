@@ -52,6 +52,7 @@ class Model(Table):
     options: dict[str, Any] = Field(default_factory=dict)
     weights: str = ""
     pretrained: Texts = Field(default_factory=list)
+    frozen_statistics: bool = False
 
     @field_validator("architecture")
     @classmethod
@@ -103,6 +104,7 @@ class Augment(Table):
     saturation: Share = 0.0
     gamma: float = Field(default=1.0, ge=1, le=4)
     mixing: Share = 0.0
+    negatives: Share = 0.0
 
     @property
     def resamples(self) -> bool:
