@@ -5,7 +5,7 @@ from scipy import ndimage
 
 from sar_edges.errors import RecipeError
 from sar_edges.simulation.canvas import Canvas
-from sar_edges.simulation.ground import Style, _parcel, draw_ground
+from sar_edges.simulation.ground import Style, draw_ground
 from sar_edges.simulation.scenes import SceneSampler
 
 
@@ -50,22 +50,24 @@ def test_an_unknown_option_is_named():
         SceneSampler(32, textur=1)
 
 
-@pytest.mark.parametrize("option", [{"parcels": 1.5}, {"sharpening": -1}, {"many_looks": 2}])
+@pytest.mark.parametrize("option", [{"detailed": 1.5}, {"sharpening": -1}])
 def test_an_option_out_of_range_is_named(option):
     with pytest.raises(RecipeError, match=f": .*{next(iter(option))}"):
         SceneSampler(32, **option)
 
 
 def test_sharpening_narrows_labels_only_at_many_looks():
-    plain, sharp = Style(parcels=4), Style(parcels=4, sharpening=0.3)
-    ground = draw_ground(Canvas(4, 64, torch.Generator().manual_seed(0)), plain)
+    plain, sharp = Style(), Style(sharpening=0.3)
+    ground = draw_ground(Canvas(4, 64, torch.Generator().manual_seed(0)), plain, parcels=4)
     assert torch.equal(ground.labels(plain), ground.labels(sharp))
     blurred, narrow = (ground.labels(style, looks=30) for style in (plain, sharp))
     assert narrow.square().sum() / narrow.sum() > 1.1 * blurred.square().sum() / blurred.sum()
 
 
-def test_parcels_lie_only_on_square_pixels():
-    square, squeezed = (Canvas(16, 64, torch.Generator().manual_seed(0), (s, s)) for s in (1, 3))
-    _parcel(square)
-    _parcel(squeezed)
-    assert square.steps.any() and not squeezed.steps.any()
+def test_detailed_grounds_add_scenes_of_many_looks():
+    def smooth_share(sampler):
+        amplitude = torch.cat([sampler.batch(step, 2)[0] for step in range(sampler.round)])
+        steps = (amplitude + 1e-3).log().diff().abs().flatten(1).median(1).values
+        return (steps < 0.16).float().mean()
+
+    assert smooth_share(SceneSampler(32, detailed=10)) > 0.3 + smooth_share(SceneSampler(32))

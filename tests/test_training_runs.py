@@ -355,3 +355,15 @@ def test_frozen_statistics_stay_through_training_and_validation(folder, tmp_path
     train(toy_recipe(folder, model={"frozen_statistics": frozen}), tmp_path)
     tensors = load_file(RunFolder(tmp_path).checkpoint)
     assert any(each.any() for name, each in tensors.items() if "running_mean" in name) != frozen
+
+
+def test_a_share_of_the_starting_weights_is_retained(folder, tmp_path):
+    start = train(toy_recipe(folder), tmp_path / "start").weights
+    model = {"weights": str(start), "retained": 0.25}
+    blended = train(toy_recipe(folder, model=model), tmp_path / "tuned").weights
+    before, tuned, after = (
+        load_file(path)["head.weight"]
+        for path in (start, RunFolder(tmp_path / "tuned").best, blended)
+    )
+    assert not torch.equal(before, tuned)
+    torch.testing.assert_close(after, 0.25 * before + 0.75 * tuned)

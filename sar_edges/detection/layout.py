@@ -9,7 +9,8 @@ from sar_edges.models.metadata import ModelInfo
 
 MIB = 2**20
 BAND_BYTES = 310 * MIB  # the rows in flight, at the scene's full width
-COMPACT_BYTES = 590 * MIB  # those rows and the activations of all tiles in flight, together
+COMPACT_BYTES = 590 * MIB  # those rows and the activations of one core's tile, together
+SHARED_TILES = 1.5  # times the tiles' bytes, where several cores would else spend more on margins
 PAPER_NETWORK_BYTES = (
     700 * MIB,
     3000 * MIB,
@@ -52,7 +53,7 @@ def lay_out(
         return Layout(_blended(info, rows, tile), _blended(info, columns, tile), 1, threads)
     margin = round_up(info.margin + ridge_reach(info.suppression_radius), info.alignment)
     layouts = []
-    for band_bytes, pixels in _budgets(info, margin, on_gpu):
+    for band_bytes, pixels in _budgets(info, margin, threads, on_gpu):
         # One band is computed while the next is read, and the two share their margins.
         band_rows = band_bytes // (2 * pixel_bytes * len(columns)) - margin
         if info.spec.architecture == "gr":
@@ -71,7 +72,7 @@ def lay_out(
     return min(layouts, key=lambda layout: layout.pixels_read)
 
 
-def _budgets(info: ModelInfo, margin: int, on_gpu: bool) -> list[tuple[int, int]]:
+def _budgets(info: ModelInfo, margin: int, threads: int, on_gpu: bool) -> list[tuple[int, int]]:
     """Ways to spend memory: the bytes of the bands, and the pixels of all tiles in flight."""
     compact = info.spec.architecture == "compact"
     # Bytes of activations for each pixel, roughly.
@@ -79,7 +80,8 @@ def _budgets(info: ModelInfo, margin: int, on_gpu: bool) -> list[tuple[int, int]
     if on_gpu:
         return [(GPU_BYTES, GPU_WORKERS * GPU_BYTES * (1 if compact else 4) // activations)]
     if compact:  # a wide scene has low bands, and gains more from taller ones than from long tiles
-        return [(COMPACT_BYTES - tiles * MIB, tiles * MIB // activations) for tiles in (300, 150)]
+        per_mib = round(MIB / activations * (SHARED_TILES if threads > 1 else 1))
+        return [(COMPACT_BYTES - tiles * MIB, tiles * per_mib) for tiles in (300, 150)]
     least, most = (size // activations for size in PAPER_NETWORK_BYTES)
     return [(BAND_BYTES, min(max((6 * margin) ** 2, least), most))]
 

@@ -80,25 +80,46 @@ class LocalRatio(FrontEnd):
     """
 
     CELL, CELLS = 8, 5
+    ROUNDED_AWAY = 0.06  # the ratio of a valid zero, which only coarse quantisation makes
     channels = 2
     margin = CELL * (CELLS // 2 + 1)
     alignment = CELL
 
     def local_mean(self, amplitude: Tensor, valid: Tensor) -> Tensor:
         """The mean of the valid pixels, taken on a coarse grid and interpolated."""
-        total, share = (
-            functional.avg_pool2d(
-                functional.avg_pool2d(plane, self.CELL), self.CELLS, 1, self.CELLS // 2
-            )
-            for plane in (amplitude, valid)
-        )
-        mean = (total / share.clamp_min(TINY)).clamp_min(TINY)
-        return functional.interpolate(mean, scale_factor=self.CELL, mode="bilinear")
+        return self._enlarged(self._coarse_mean(amplitude, valid, self.CELLS))
 
     def forward(self, amplitude: Tensor, valid: Tensor) -> Tensor:
         ratio = amplitude / self.local_mean(amplitude, valid)
-        # The cap and the offset keep point targets and zeros from swamping their neighbours.
+        ratio = ratio.where(ratio > 0, valid * self.ROUNDED_AWAY)
+        # The cap and the offset keep point targets and deep fades from swamping their neighbours.
         return torch.cat([ratio.clamp_max(4), torch.log(ratio + 0.02) * valid], 1)
+
+    def _coarse_mean(self, amplitude: Tensor, valid: Tensor, cells: int) -> Tensor:
+        total, share = (
+            functional.avg_pool2d(functional.avg_pool2d(plane, self.CELL), cells, 1, cells // 2)
+            for plane in (amplitude, valid)
+        )
+        return (total / share.clamp_min(TINY)).clamp_min(TINY)
+
+    def _enlarged(self, coarse: Tensor) -> Tensor:
+        return functional.interpolate(coarse, scale_factor=self.CELL, mode="bilinear")
+
+
+class WideRatio(LocalRatio):
+    """Adds the logarithm of the local mean over that of 328 × 328 pixels.
+
+    A ratio is as strong in deep shadow as anywhere, but there people see no edge.
+    """
+
+    WIDE_CELLS = 41
+    channels = 3
+    margin = LocalRatio.CELL * (WIDE_CELLS // 2 + 1)
+
+    def forward(self, amplitude: Tensor, valid: Tensor) -> Tensor:
+        near, far = (self._coarse_mean(amplitude, valid, n) for n in (self.CELLS, self.WIDE_CELLS))
+        level = self._enlarged((near / far + 0.02).log()) * valid
+        return torch.cat([super().forward(amplitude, valid), level], 1)
 
 
 class Optical(FrontEnd):
@@ -116,4 +137,4 @@ class Optical(FrontEnd):
         return (image.flip(1) - self.mean) * valid
 
 
-FRONT_ENDS: dict[str, type[FrontEnd]] = {"ratio": LocalRatio, "gr": GrChannels, "optical": Optical}
+FRONT_ENDS: dict[str, type[FrontEnd]] = {"ratio": LocalRatio, "wide-ratio": WideRatio, "gr": GrChannels, "optical": Optical}

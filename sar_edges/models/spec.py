@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-FrontEndName = Literal["ratio", "gr", "optical"]
+FrontEndName = Literal["ratio", "wide-ratio", "gr", "optical"]
 
 DEFAULT_ALPHA = 4.0
 # The means of two half-windows differ by at most this log ratio, so that zeros stay finite.

@@ -21,7 +21,6 @@ class Style:
 
     texture: float = 1.0  # scales all unlabelled variation
     clutter: float = 1.0  # scales the chance of woods, relief, towns and roads
-    parcels: int = 0  # angular plots laid over the fields of a scene with square pixels
     field_size: tuple[float, float] = (40, 400)  # in columns
     full_contrast: float = 1.7  # a step of this many dB earns 63% of its label
     broad_share: float = 0.85  # of a one-look label, what contrast over a wide area earns
@@ -37,8 +36,8 @@ class Style:
             )
         if not (0 <= self.texture <= 5 and self.clutter >= 0 and 0 <= self.broad_share <= 1):
             raise ValueError("texture must lie in 0..5, broad_share in 0..1, and clutter above 0")
-        if not (0 <= self.sharpening <= 1 and self.parcels in range(65)):
-            raise ValueError("sharpening must lie in 0..1, and parcels be a whole number up to 64")
+        if not 0 <= self.sharpening <= 1:
+            raise ValueError("sharpening must lie in 0..1")
 
 
 @dataclass(frozen=True)
@@ -61,10 +60,10 @@ class Ground:
         return blur(self.profile * grade, style.label_blur / looks**style.sharpening)
 
 
-def draw_ground(canvas: Canvas, style: Style = Style()) -> Ground:
+def draw_ground(canvas: Canvas, style: Style = Style(), parcels: int = 0) -> Ground:
     """Paint a blank canvas, and label it."""
     _fields(canvas, style)
-    for _ in range(int(style.parcels)):
+    for _ in range(parcels):
         _parcel(canvas)
     for scale in ((40, 300), (8, 80)):
         _patches(canvas, style, canvas.log_uniform(*scale))
@@ -156,14 +155,13 @@ def _fields(canvas: Canvas, style: Style) -> None:
 def _parcel(canvas: Canvas) -> None:
     """A mown, flooded or felled plot. It gives what fields seldom do: sharp tips and crossings."""
     x, y = (axis - canvas.uniform(-0.5, 0.5) * canvas.size for axis in (canvas.x, canvas.y))
-    size, heading = canvas.log_uniform(4, 40), canvas.uniform(0, 2 * math.pi)
+    size, heading = canvas.log_uniform(5, 45), canvas.uniform(0, 2 * math.pi)
     sides = []
     for _ in range(4):
         heading = heading + canvas.uniform(0.7, 2.8)
         sides.append(size * canvas.uniform(0.3, 1.5) - x * heading.cos() - y * heading.sin())
-    present = canvas.chance(1 - canvas.busy / 2) * (canvas.squeeze < 2)
     step = canvas.sign() * canvas.log_uniform(1, 5)
-    canvas.shift(inside(torch.stack(sides).amin(0)) * present * step)
+    canvas.shift(inside(torch.stack(sides).amin(0)) * step)
 
 
 def _patches(canvas: Canvas, style: Style, scale: Tensor) -> None:

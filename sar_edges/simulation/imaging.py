@@ -21,13 +21,8 @@ class Sensor:
     despeckling: float = 0  # the width in pixels of a later speckle filter; 0 for none
 
 
-def draw_sensor(random: Random, stretched: bool, many_looks: float = 0) -> Sensor:
-    """A sensor. Stretched pixels mostly mean a Sentinel-1 SLC; square ones can mean anything.
-
-    `many_looks` is the share of square ones set aside for block means, whose speckle is white.
-    """
-    if many_looks and not stretched and random.random() < many_looks:
-        return Sensor(math.exp(random.uniform(math.log(8), math.log(60))), WHITE)
+def draw_sensor(random: Random, stretched: bool) -> Sensor:
+    """A sensor. Stretched pixels mostly mean a Sentinel-1 SLC; square ones can mean anything."""
     if stretched and random.random() < 0.85:
         return Sensor(1, SENSORS[random.choice(["iw1", "iw2", "iw3", "iw3", "iw3", "ew1"])])
     if not stretched and random.random() < 0.2:
@@ -48,6 +43,11 @@ def draw_sensor(random: Random, stretched: bool, many_looks: float = 0) -> Senso
     if chain < 0.3:
         return Sensor(min(looks, 6), spectra, despeckling=random.uniform(1, 2.5))
     return Sensor(looks, spectra)
+
+
+def draw_block_mean(random: Random) -> Sensor:
+    """A product averaged over blocks of pixels, which leaves many looks and white speckle."""
+    return Sensor(math.exp(random.uniform(math.log(10), math.log(60))), WHITE)
 
 
 def focus(reflectivity: Tensor, points: Tensor, speckle: Tensor, spectra: Spectra) -> Tensor:

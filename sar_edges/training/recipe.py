@@ -53,6 +53,7 @@ class Model(Table):
     weights: str = ""
     pretrained: Texts = Field(default_factory=list)
     frozen_statistics: bool = False
+    retained: Share = 0.0
 
     @field_validator("architecture")
     @classmethod
@@ -63,6 +64,8 @@ class Model(Table):
     def _check_named(self) -> Self:
         if not (self.architecture or self.weights):
             raise ValueError("give model.architecture, or model.weights to fine-tune")
+        if self.retained and not self.weights:
+            raise ValueError("model.retained needs model.weights")
         return self
 
     @property

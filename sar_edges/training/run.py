@@ -119,6 +119,11 @@ def _finish(
     run.draw_curves()
     model = fresh_model(ModelSpec(**standing.spec)).eval()
     model.network.load_state_dict(load_file(run.best))
+    if recipe.model.retained:
+        start = starting_model(recipe).network.state_dict()
+        for name, tensor in model.network.state_dict().items():
+            if tensor.is_floating_point():
+                tensor.lerp_(start[name], recipe.model.retained)
     thresholds, settings = None, recipe.run
     if settings.calibration_pixels != 0 and model.spec.front_end != "optical":
         from sar_edges.detection import calibration  # loads numba

@@ -9,7 +9,7 @@ import torch
 
 from sar_edges.datasets import Sample, list_samples
 from sar_edges.errors import InputError, RecipeError
-from sar_edges.simulation.scenes import ROUND, SceneSampler
+from sar_edges.simulation.scenes import SceneSampler
 from sar_edges.training.batches import Batch, Source
 from sar_edges.training.classes import Classes
 from sar_edges.training.photographs import Photographs
@@ -22,11 +22,10 @@ VALIDATION_SEED = 2**31  # no recipe's own, and the same for all, so that runs c
 class Scenes(Source):
     """Procedural scenes, made and speckled on the device."""
 
-    ahead = ROUND
-
     def __init__(self, recipe: Recipe, device: torch.device) -> None:
         super().__init__(recipe, device)
         self.sampler = SceneSampler(recipe.data.crop, device, recipe.seed, **recipe.scenes)
+        self.ahead = self.sampler.round
 
     def finish(self, loaded: Any, draw: int) -> Batch:
         amplitude, valid, labels = self.sampler.batch(draw, self.recipe.data.batch)

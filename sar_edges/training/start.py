@@ -10,7 +10,7 @@ from torch import Tensor
 
 from sar_edges.errors import ModelError
 from sar_edges.models.architectures import CLASSIFIERS
-from sar_edges.models.front_ends import Optical
+from sar_edges.models.front_ends import LocalRatio, Optical
 from sar_edges.models.metadata import model_info, model_path
 from sar_edges.models.model import EdgeModel, build_model
 from sar_edges.models.pretrained import load_pretrained
@@ -43,6 +43,8 @@ def starting_model(recipe: Recipe) -> EdgeModel:
     if settings.weights:
         stored_spec, tensors = _read_weights(settings.weights)
         spec = spec if settings.architecture else stored_spec
+        if (stored_spec.front_end, spec.front_end) == ("ratio", "wide-ratio"):
+            tensors = {name: _with_idle_channel(each) for name, each in tensors.items()}
     if spec.architecture in CLASSIFIERS:
         classes = len(class_names(recipe.data.sources[0]))
         spec = replace(spec, options=spec.options | {"classes": classes})
@@ -63,6 +65,12 @@ def _read_weights(name: str) -> tuple[ModelSpec, dict[str, Tensor]]:
     if spec.architecture in CLASSIFIERS:
         return spec, load_file(path)
     return spec, load_model(path).network.state_dict()
+
+
+def _with_idle_channel(tensor: Tensor) -> Tensor:
+    """A first layer's kernel with one more input, which it ignores until trained."""
+    is_first = tensor.ndim == 4 and tensor.shape[1] == LocalRatio.channels
+    return torch.cat([tensor, torch.zeros_like(tensor[:, :1])], 1) if is_first else tensor
 
 
 def _adopt(model: EdgeModel, tensors: dict[str, Tensor], origin: str) -> None:
