@@ -15,6 +15,8 @@ from sar_edges.evaluation.measures import measure_repeatability
 from sar_edges.evaluation.repeatability import read_stacks
 from sar_edges.models.metadata import bundled_names, model_info
 from sar_edges.models.weights import load_model
+from sar_edges.recipes import check_recipe, load_recipe
+from sar_edges.training.recipe import Recipe
 
 ROOT = Path(__file__).parents[1]
 SEA = np.s_[320:420, 10:380], np.s_[330:480, 950:1390], np.s_[420:490, 520:900]
@@ -73,3 +75,23 @@ def test_flat_forest_is_empty(data_dir, date):
 def test_compact_repeats_itself_over_real_dates(data_dir):
     stacks = read_stacks(data_dir / "s1-slc-stacks")
     assert measure_repeatability(Detector.load("compact"), stacks)["mean"] >= 0.72
+
+
+@pytest.mark.parametrize("name", [name for name in bundled_names() if name != "gr"])
+def test_each_network_holds_a_recipe_that_reads(name):
+    info = model_info(name)
+    recipe = check_recipe(info.recipe, Recipe, name)
+    assert recipe.run.calibration_floor == info.thresholds.floor
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("models/*.toml")), ids=lambda path: path.stem)
+def test_no_bundled_recipe_trains_on_held_out_images(path):
+    assert load_recipe(path, Recipe).data.split == "fit"
+
+
+def test_zeros_of_coarse_quantisation_leave_the_rate_alone(flats):
+    exact, rounded = (
+        marked(flats[kind], "compact", 1e-2)
+        for kind in ("1 look, IW3", "1 look, IW3, whole numbers of mean 30")
+    )
+    assert rounded == pytest.approx(exact, rel=0.2)

@@ -6,7 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sar_edges.models.front_ends import GradientByRatio, GrChannels, LocalRatio
+from sar_edges.models.front_ends import GradientByRatio, GrChannels, LocalRatio, WideRatio
 from sar_edges.models.model import build_model
 from sar_edges.models.spec import ModelSpec
 from sar_edges.simulation.speckle import add_speckle
@@ -51,7 +51,7 @@ def test_gr_does_not_outline_a_hole():
     assert gr[:, 28:32].mean(0).max() < 1.15 * gr[:, 10:20].mean()
 
 
-@pytest.mark.parametrize("front_end", [GrChannels(), LocalRatio()])
+@pytest.mark.parametrize("front_end", [GrChannels(), LocalRatio(), WideRatio()])
 @pytest.mark.parametrize("validity", [0.0, 1.0])
 def test_zeros_stay_finite(front_end, validity):
     amplitude, valid = speckle(64, 64)

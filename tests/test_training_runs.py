@@ -367,3 +367,11 @@ def test_a_share_of_the_starting_weights_is_retained(folder, tmp_path):
     )
     assert not torch.equal(before, tuned)
     torch.testing.assert_close(after, 0.25 * before + 0.75 * tuned)
+
+
+def test_weights_of_the_ratio_start_the_same_under_the_wide_ratio(folder, tmp_path):
+    start = str(train(toy_recipe(folder), tmp_path).weights)
+    wide = starting_model(toy_recipe(folder, model={"weights": start, "front_end": "wide-ratio"}))
+    image = torch.rand(1, 1, 48, 48)
+    assert wide.front_end.channels == 3
+    torch.testing.assert_close(wide.eval()(image), load_model(start)(image))

@@ -137,4 +137,9 @@ class Optical(FrontEnd):
         return (image.flip(1) - self.mean) * valid
 
 
-FRONT_ENDS: dict[str, type[FrontEnd]] = {"ratio": LocalRatio, "wide-ratio": WideRatio, "gr": GrChannels, "optical": Optical}
+FRONT_ENDS: dict[str, type[FrontEnd]] = {
+    "ratio": LocalRatio,
+    "wide-ratio": WideRatio,
+    "gr": GrChannels,
+    "optical": Optical,
+}
