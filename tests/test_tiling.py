@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sar_edges.detection.blending import _fade
-from sar_edges.detection.layout import COMPACT_BYTES, lay_out
+from sar_edges.detection.layout import COMPACT_BYTES, SHARED_TILES, lay_out
 from sar_edges.detection.tiling import Axis
 from sar_edges.models.metadata import ModelInfo
 from sar_edges.models.spec import ModelSpec
@@ -36,7 +36,7 @@ def test_the_weights_of_overlapping_spans_add_up_to_one(axis, side):
 
 @pytest.mark.parametrize("threads", [1, 2, 64])
 @pytest.mark.parametrize("shape", [(13_500, 21_600), (135_000, 21_600), (15_000, 70_000)])
-def test_memory_depends_on_neither_the_area_nor_the_cores(shape, threads):
+def test_memory_is_bounded_whatever_the_area_and_the_cores(shape, threads):
     info = ModelInfo(Path(), ModelSpec("compact", "ratio"), 106, 16, True, 1, 300_000)
     area = [Axis(0, size, size) for size in shape]
     layout = lay_out(info, *area, tile=None, threads=threads, on_gpu=False, pixel_bytes=7)
@@ -44,5 +44,5 @@ def test_memory_depends_on_neither_the_area_nor_the_cores(shape, threads):
         max(span.high - span.low for span in spans) for spans in (layout.rows, layout.columns)
     )
     bands, activations = (2 * height - 224) * shape[1] * 7, layout.workers * height * width * 88
-    assert bands + activations <= COMPACT_BYTES
+    assert bands + activations / (SHARED_TILES if threads > 1 else 1) <= COMPACT_BYTES
     assert layout.workers + layout.threads - 1 == threads

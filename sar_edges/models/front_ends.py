@@ -91,7 +91,7 @@ class LocalRatio(FrontEnd):
 
     def forward(self, amplitude: Tensor, valid: Tensor) -> Tensor:
         ratio = amplitude / self.local_mean(amplitude, valid)
-        ratio = ratio.where(ratio > 0, valid * self.ROUNDED_AWAY)
+        ratio = torch.where(ratio == 0, valid * self.ROUNDED_AWAY, ratio)
         # The cap and the offset keep point targets and deep fades from swamping their neighbours.
         return torch.cat([ratio.clamp_max(4), torch.log(ratio + 0.02) * valid], 1)
 
