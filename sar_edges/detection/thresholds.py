@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 DEFAULT_FALSE_ALARMS = 2.5e-5
 FALSE_ALARM_RANGE = (1e-8, 0.05)
 OPTICAL_THRESHOLD = 0.5
-CORRELATION_REACH = 0.45  # past the table's end, on its scale: from 0.88 to 0.95
+CORRELATION_REACH = 0.45  # past the table's end, on its scale: from about 0.9 to 0.95
 
 # Each axis is interpolated on a scale along which the threshold's logit is nearly straight.
 _STRAIGHTENED: dict[str, Callable[[Any], Any]] = {
