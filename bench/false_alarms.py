@@ -11,6 +11,7 @@ import torch
 from scipy import ndimage
 
 import sar_edges
+from sar_edges.errors import ModelError
 from sar_edges.models.metadata import bundled_names
 from sar_edges.simulation.speckle import speckle_intensity
 from sar_edges.speckle import SENSORS
@@ -50,6 +51,13 @@ def marked(intensity: np.ndarray, model: str, rate: float | None) -> float:
     )
 
 
+def cell(intensity: np.ndarray, model: str) -> str:
+    try:
+        return ", ".join(f"{marked(intensity, model, rate) / rate:.1f}" for rate in RATES)
+    except ModelError:
+        return "refused"
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser("python -m bench.false_alarms", description=__doc__)
     parser.add_argument("models", nargs="*", default=bundled_names())
@@ -58,8 +66,5 @@ if __name__ == "__main__":
     print("| Speckle |", " | ".join(f"`{model}`" for model in arguments.models), "|")
     print("|---" * (1 + len(arguments.models)) + "|")
     for name, image in flat_intensities(arguments.side):
-        cells = (
-            ", ".join(f"{marked(image, model, rate) / rate:.1f}" for rate in RATES)
-            for model in arguments.models
-        )
+        cells = (cell(image, model) for model in arguments.models)
         print("|", name, "|", " | ".join(cells), "|", flush=True)

@@ -59,3 +59,10 @@ def test_between_inner_knots_thresholds_follow_a_monotone_cubic(values, place):
     values = np.round(values, 3)
     expected = PchipInterpolator(knots, values)(place)
     assert _interpolate(knots, values, place) == pytest.approx(expected, abs=1e-9)
+
+
+def test_a_model_that_saturates_on_a_scenes_speckle_is_refused():
+    info = model_info("gr-cats-small")
+    assert choose_threshold(info, Speckle()) < 0.9
+    with pytest.raises(ModelError, match="30 looks"):
+        choose_threshold(info, Speckle(30))

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 DEFAULT_FALSE_ALARMS = 2.5e-5
 FALSE_ALARM_RANGE = (1e-8, 0.05)
 OPTICAL_THRESHOLD = 0.5
+SATURATED = 0.9999  # a model this sure of flat speckle has no strength left for an edge
 CORRELATION_REACH = 0.45  # past the table's end, on its scale: from about 0.9 to 0.95
 
 # Each axis is interpolated on a scale along which the threshold's logit is nearly straight.
@@ -109,8 +110,10 @@ def choose_threshold(
             f"{info.name} is not calibrated; run `sar-edges calibrate` on it, or pass --threshold"
         )
     alpha = info.spec.options.get("alpha", DEFAULT_ALPHA)
-    if false_alarms is not None:
-        return info.thresholds.threshold(speckle, false_alarms, alpha)
-    return max(
-        info.thresholds.threshold(speckle, DEFAULT_FALSE_ALARMS, alpha), info.thresholds.floor
-    )
+    threshold = info.thresholds.threshold(speckle, false_alarms or DEFAULT_FALSE_ALARMS, alpha)
+    if threshold > SATURATED and info.thresholds.threshold(speckle, 1e-3, alpha) > SATURATED:
+        raise ModelError(
+            f"{info.name} takes flat speckle of {speckle.looks:.0f} looks like this scene's for "
+            "edges; use --model compact, or pass --threshold"
+        )
+    return threshold if false_alarms else max(threshold, info.thresholds.floor)
