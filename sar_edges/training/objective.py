@@ -26,14 +26,13 @@ class Objective(nn.Module):
             raise RecipeError(
                 "loss.auxiliary needs a SAR model with model.options.auxiliary = true"
             )
-        self.teachers = [load_model(recipe.loss.teacher)] if recipe.loss.teacher else []
+        name = recipe.loss.teacher
+        self.teachers = [load_model(name).for_inference().to(device)] if name else []
         for teacher in self.teachers:
             if teacher.spec.front_end == "optical" and recipe.data.kind != "photographs":
                 raise RecipeError('an optical loss.teacher needs data.kind = "photographs"')
             if teacher.spec.front_end != "optical" and model.spec.front_end == "optical":
                 raise RecipeError("an optical model needs an optical loss.teacher")
-            teacher.network = teacher.network.for_inference()
-            teacher.to(device)
         on_gpu = device.type == "cuda"
         capable = torch.cuda.get_device_capability(device)[0] >= 8 if on_gpu else has_bfloat16()
         self.mixed = {"auto": capable, "bfloat16": True, "float32": False}[recipe.run.precision]
