@@ -16,7 +16,7 @@ from sar_edges.training.sources import labelled_samples, open_source
 CPU = torch.device("cpu")
 EIGHT = np.ones((3, 3))
 RICH = {"angles": 360, "scales": [0.5, 2], "aspect": 1.3, "gamma": 1.3, "mixing": 0.5}
-RICH |= {"brightness": 0.2, "contrast": 0.2, "saturation": 0.2, "tilt": 5, "trim": 3}
+RICH |= {"brightness": 0.2, "contrast": 0.2, "saturation": 0.2, "tilt": 5, "trim": 3, "holes": 0.5}
 
 
 @pytest.fixture(scope="module")
@@ -97,7 +97,8 @@ def test_a_batch_depends_on_its_number_alone(folder):
 
 
 def test_speckle_is_fresh_white_and_added_last(folder):
-    recipe = toy_recipe(folder, augment=RICH, data={"batch": 32}, speckle={"looks": 4})
+    whole = RICH | {"holes": 0}
+    recipe = toy_recipe(folder, augment=whole, data={"batch": 32}, speckle={"looks": 4})
     batch, other = open_source(recipe, CPU, False).batches([0, 1])
     noise, other_noise = ((each.image / each.clean) ** 2 - 1 for each in (batch, other))
     assert noise.nanmean() == pytest.approx(0, abs=0.02)
@@ -160,6 +161,18 @@ def test_trimming_makes_only_the_last_rows_and_columns_invalid(folder):
     assert valid[..., :-5, :-5].all()
     assert not valid[..., -5, 0].all() and not valid[..., 0, -5].all()
     assert (labels[~valid] < 0).all()
+
+
+def test_holes_are_invalid_and_labelled_as_no_edge(folder):
+    recipe = toy_recipe(folder, augment={"holes": 0.5})
+    batches = list(open_source(recipe, CPU, optical=False).batches(range(12)))
+    image, valid, labels = (
+        torch.cat([getattr(each, name) for each in batches])
+        for name in ("image", "valid", "labels")
+    )
+    lost = (~valid).float().mean((1, 2, 3))
+    assert 0.25 < (lost > 0).float().mean() < 0.75 and lost.max() < 0.15
+    assert not image[~valid].any() and not labels[~valid].any()
 
 
 def test_negatives_invert_each_colour_by_chance(folder):

@@ -17,6 +17,7 @@ from sar_edges.training.recipe import Augment, Recipe
 
 # On a GPU, launching the kernels costs more than running them, so batches are cut in groups.
 GROUP_PIXELS = 1 << 23
+HOLE_SHARES = (0.15, 0.35)  # of a crop's height, and of its width
 
 
 class Photographs(Source):
@@ -74,6 +75,10 @@ class Photographs(Source):
             )
             valid &= _untrimmed(upload(trims, self.device), views)
         labels = draw_labels(album, views).masked_fill_(~valid, -1)
+        if augment.holes:
+            boxes = np.vstack([_choose_holes(augment, data.batch, random) for random in randoms])
+            holes = _within(upload(boxes, self.device), views) & valid
+            valid, labels = valid & ~holes, labels.masked_fill_(holes, 0)
         photograph = _retone(photograph, augment, factors).mul_(valid)
         clean = (photograph * weights).sum(1, keepdim=True)
         shown = photograph if data.colour else clean
@@ -96,6 +101,21 @@ def _untrimmed(trims: Tensor, views: Views) -> Tensor:
         torch.arange(n, 0, -1, device=trims.device) for n in (views.height, views.width)
     )
     return (down[:, None] > rows) & (across > columns)
+
+
+def _choose_holes(augment: Augment, count: int, random: np.random.Generator) -> np.ndarray:
+    """Rows of a centre and half-sides, as shares of a crop's height and width. Some are empty."""
+    halves = random.uniform(*HOLE_SHARES, (count, 2)) / 2
+    present = random.random((count, 1)) < augment.holes
+    return np.column_stack([random.random((count, 2)), halves * present])
+
+
+def _within(boxes: Tensor, views: Views) -> Tensor:
+    row, column, half_height, half_width = boxes[..., None, None].split(1, 1)
+    down, across = (
+        torch.linspace(0, 1, n, device=boxes.device) for n in (views.height, views.width)
+    )
+    return ((down[:, None] - row).abs() < half_height) & ((across - column).abs() < half_width)
 
 
 def _choose_tones(augment: Augment, count: int, random: np.random.Generator) -> np.ndarray:

@@ -101,6 +101,7 @@ class Augment(Table):
     scales: Annotated[Numbers, _span(0.25, 4)] = Field(default=[1.0, 1.0])
     tilt: float = Field(default=0.0, ge=0, le=180)
     trim: int = Field(default=0, ge=0, le=256)
+    holes: Share = 0.0
     aspect: float = Field(default=1.0, ge=1, le=4)
     brightness: Share = 0.0
     contrast: Share = 0.0
