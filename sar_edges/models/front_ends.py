@@ -3,6 +3,8 @@
 Each takes (B, C, H, W) float32 with zeros where `valid`, of shape (B, 1, H, W), is 0.
 """
 
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -87,20 +89,23 @@ class LocalRatio(FrontEnd):
 
     def local_mean(self, amplitude: Tensor, valid: Tensor) -> Tensor:
         """The mean of the valid pixels, taken on a coarse grid and interpolated."""
-        return self._enlarged(self._coarse_mean(amplitude, valid, self.CELLS))
+        return self._enlarged(*self._coarse_means(amplitude, valid, self.CELLS))
 
     def forward(self, amplitude: Tensor, valid: Tensor) -> Tensor:
-        ratio = amplitude / self.local_mean(amplitude, valid)
+        return torch.cat(self._ratios(amplitude, valid, self.local_mean(amplitude, valid)), 1)
+
+    def _ratios(self, amplitude: Tensor, valid: Tensor, mean: Tensor) -> list[Tensor]:
+        ratio = amplitude / mean
         ratio = torch.where(ratio == 0, valid * self.ROUNDED_AWAY, ratio)
         # The cap and the offset keep point targets and deep fades from swamping their neighbours.
-        return torch.cat([ratio.clamp_max(4), torch.log(ratio + 0.02) * valid], 1)
+        return [ratio.clamp_max(4), torch.log(ratio + 0.02) * valid]
 
-    def _coarse_mean(self, amplitude: Tensor, valid: Tensor, cells: int) -> Tensor:
-        total, share = (
-            functional.avg_pool2d(functional.avg_pool2d(plane, self.CELL), cells, 1, cells // 2)
-            for plane in (amplitude, valid)
-        )
-        return (total / share.clamp_min(TINY)).clamp_min(TINY)
+    def _coarse_means(self, amplitude: Tensor, valid: Tensor, *sides: int) -> Iterator[Tensor]:
+        """For each cell, the mean over squares of so many cells a side."""
+        cells = [functional.avg_pool2d(plane, self.CELL) for plane in (amplitude, valid)]
+        for side in sides:
+            total, share = (functional.avg_pool2d(plane, side, 1, side // 2) for plane in cells)
+            yield (total / share.clamp_min(TINY)).clamp_min(TINY)
 
     def _enlarged(self, coarse: Tensor) -> Tensor:
         return functional.interpolate(coarse, scale_factor=self.CELL, mode="bilinear")
@@ -117,9 +122,9 @@ class WideRatio(LocalRatio):
     margin = LocalRatio.CELL * (WIDE_CELLS // 2 + 1)
 
     def forward(self, amplitude: Tensor, valid: Tensor) -> Tensor:
-        near, far = (self._coarse_mean(amplitude, valid, n) for n in (self.CELLS, self.WIDE_CELLS))
+        near, far = self._coarse_means(amplitude, valid, self.CELLS, self.WIDE_CELLS)
         level = self._enlarged((near / far + 0.02).log()) * valid
-        return torch.cat([super().forward(amplitude, valid), level], 1)
+        return torch.cat([*self._ratios(amplitude, valid, self._enlarged(near)), level], 1)
 
 
 class Optical(FrontEnd):
