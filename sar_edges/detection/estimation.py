@@ -29,7 +29,8 @@ STILL_RISING = 1.03  # pairs are independent from the lag at which r² grows by 
 # Too few pixels to tell: assume a single-look Sentinel-1 image, which errs towards fewer edges.
 CAUTIOUS = Speckle(1.0, 0.42, 0.42)
 _NEIGHBOURS = np.linspace(0, 0.95, 96)
-_LENGTHS = correlation_length(_NEIGHBOURS)
+# A radar's correlation dies a little sooner than a Gaussian's, and the last of it is lost in noise.
+_LENGTHS = 1 + 0.96 * (correlation_length(_NEIGHBOURS) - 1)
 
 
 def estimate_speckle(scene: "Scene", channel: int = 0) -> Speckle:
