@@ -2,14 +2,17 @@ import contextlib
 import json
 import pickle
 
+import numpy as np
 import pytest
 import torch
+from detector_kit import speckled
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
-from sar_edges.detection.thresholds import choose_threshold
+import sar_edges
+from sar_edges.detection.thresholds import border_thresholds, choose_threshold
 from sar_edges.errors import ModelError, OutputError, SarEdgesError, UsageError
 from sar_edges.models.metadata import METADATA_KEY, bundled_names, model_info
 from sar_edges.models.model import build_model
@@ -65,7 +68,18 @@ def test_other_files_are_refused(saved, tmp_path):
 
 def test_a_later_format_asks_for_an_upgrade(saved, tmp_path):
     with pytest.raises(ModelError, match="upgrade"):
-        model_info(with_field(saved, tmp_path / "m", ["format_version"], 2))
+        model_info(with_field(saved, tmp_path / "m", ["format_version"], 3))
+
+
+def test_version_1_which_has_no_border_opens_whole(saved, tmp_path):
+    table = vars(model_info(saved).thresholds)
+    then = {key: table[key] for key in ("axes", "logits", "floor")}
+    numbered = with_field(saved, tmp_path / "numbered", ["format_version"], 1)
+    old = with_field(numbered, tmp_path / "old", ["thresholds"], then)
+    image = speckled(np.ones((90, 90)))
+    result, now = (sar_edges.detect(image, path, scale="amplitude") for path in (old, saved))
+    assert result.zones == now.zones and (result.strength == now.strength).all()
+    assert border_thresholds(model_info(old), Speckle(), 1e-3, 0.01) == {}
 
 
 @pytest.mark.parametrize(("key", "value"), [("widths", [8, 10**7]), ("encoder", [0, 10**9])])
@@ -78,7 +92,7 @@ FIELDS = [
     "format_version", "margin", "alignment", "recipe", "scores", "suppression_radius", "spec",
     "spec.architecture", "spec.front_end", "spec.width", "spec.options", "spec.options.widths",
     "spec.options.decoder", "spec.options.alpha", "thresholds", "thresholds.axes",
-    "thresholds.axes.rate", "thresholds.logits", "thresholds.floor",
+    "thresholds.axes.rate", "thresholds.logits", "thresholds.floor", "thresholds.border",
 ]  # fmt: skip
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=4),

@@ -3,28 +3,23 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
 from scipy.special import logit
 
-from sar_edges.detection.ratio import gr_strength
-from sar_edges.detection.runners import Runner, choose_device, open_session, run_graph
+from sar_edges.detection.layout import blended_context
+from sar_edges.detection.runners import choose_device, choose_runner
 from sar_edges.detection.settings import Settings
 from sar_edges.detection.thinning import thin_edges
-from sar_edges.detection.thresholds import ThresholdTable
+from sar_edges.detection.thresholds import BORDER_DEPTHS, ThresholdTable
 from sar_edges.detection.tiling import round_up
 from sar_edges.errors import ModelError
 from sar_edges.files import atomic_output
-from sar_edges.models.export import to_onnx
-from sar_edges.models.metadata import model_info
-from sar_edges.models.model import EdgeModel, build_model
-from sar_edges.models.spec import ModelSpec
-from sar_edges.models.weights import load_model, suppression_radius, with_metadata
+from sar_edges.models.metadata import ModelInfo, model_info
+from sar_edges.models.weights import with_metadata
 from sar_edges.simulation.speckle import quick_speckle
 from sar_edges.speckle import Spectrum
 from sar_edges.threads import in_threads
@@ -39,6 +34,8 @@ SPECKLES = {
 RATES = [1e-5, 1e-4, 1e-3, 1e-2, 5e-2]
 ALPHAS = [1.0, 2.0, 4.0, 8.0, 16.0, 32.0]
 MIN_MARKED = 300  # a rate is tabulated only if the sample holds this many marked pixels
+RIM = BORDER_DEPTHS[-1]
+BORDER_PEAKS = 5e-4  # the share of pixels that count as peaks
 DEFAULT_PIXELS = 4e6
 DEFAULT_FLOOR = 0.15
 
@@ -46,48 +43,52 @@ Progress = Callable[[float, float], None]
 
 
 def calibrate(
-    model: EdgeModel,
-    pixels: float = DEFAULT_PIXELS,
-    floor: float = DEFAULT_FLOOR,
-    progress: Progress | None = None,
+    info: ModelInfo, pixels: float, floor: float, device: str, progress: Progress | None = None
 ) -> ThresholdTable:
-    """A model's thresholds, from about `pixels` of each kind of speckle, on the model's device.
+    """The thresholds of a weights file, from about `pixels` of each kind of speckle.
 
-    The table of `gr` covers every α.
+    The model runs as detection runs it. The table of `gr` covers every α.
     """
-    if model.spec.front_end == "optical":
+    if info.spec.front_end == "optical":
         raise ModelError("an optical model knows no speckle, and cannot be calibrated")
-    device = next(model.buffers(), next(model.parameters(), torch.empty(0))).device
     rates = [rate for rate in RATES if rate * pixels >= MIN_MARKED or rate in RATES[-2:]]
-    axes, models = {**SPECKLES, "rate": rates}, [model]
-    if model.spec.architecture == "gr":
+    axes, variants = {**SPECKLES, "rate": rates}, [info]
+    if is_gr := info.spec.architecture == "gr":
         axes = {**SPECKLES, "alpha": ALPHAS, "rate": rates}
-        models = [build_model(ModelSpec("gr", options={"alpha": a})).to(device) for a in ALPHAS]
+        variants = [model_info(info.path, alpha) for alpha in ALPHAS]
+    threads = torch.get_num_threads()
+    runners = [
+        choose_runner(each, Settings(alpha=each.spec.options.get("alpha")), device, threads)
+        for each in variants
+    ]
     kinds = list(itertools.product(*SPECKLES.values()))
     generator = torch.Generator(device).manual_seed(0)
-    count = math.ceil(pixels / (2048 if model.spec.architecture == "compact" else 1024) ** 2)
-    rim = min(max(each.margin for each in models), 48)
-    side = round_up(math.ceil(math.sqrt(pixels / count)) + 2 * rim, model.alignment)
-    runners = [_runner(each, device) for each in models]
-    radius = suppression_radius(model)
+    count, side = _sample_size(info, pixels)
+    valid = np.ones((side, side), bool)
 
     def strengths() -> Iterator[np.ndarray]:
         for done, (looks, down, across) in enumerate(kinds, 1):
             spectra = (Spectrum.with_correlation(down), Spectrum.with_correlation(across))
             images = [
-                quick_speckle((1, side, side), looks, spectra, generator).sqrt()
+                quick_speckle((1, side, side), looks, spectra, generator).sqrt().cpu().numpy()
                 for _ in range(count)
             ]
             for run in runners:
-                yield np.stack([run(image)[rim:-rim, rim:-rim] for image in images])
+                yield np.stack([run(image, valid) for image in images])
             if progress:
                 progress(done, len(kinds))
 
-    rows = in_threads(
-        lambda maps: _logits(maps, rates, radius), strengths(), torch.get_num_threads()
+    def measure(maps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        inner = np.ascontiguousarray(maps[:, RIM:-RIM, RIM:-RIM])
+        # Detection takes GR again along the border, in a way that is no noisier there.
+        rises = np.empty(0) if is_gr else _border_rises(maps, inner)
+        return _logits(inner, rates, info.suppression_radius), rises
+
+    logits, border = (
+        np.concatenate(rows).round(3).tolist()
+        for rows in zip(*in_threads(measure, strengths(), threads), strict=True)
     )
-    logits = np.concatenate(list(rows))
-    return ThresholdTable(axes, logits.round(3).tolist(), floor)
+    return ThresholdTable(axes, logits, floor, border)
 
 
 def calibrate_file(
@@ -104,27 +105,36 @@ def calibrate_file(
     info = model_info(model)
     if floor is None:
         floor = info.thresholds.floor if info.thresholds else DEFAULT_FLOOR
-    loaded = load_model(model).to(choose_device(info, Settings(device=device).device))
+    device = choose_device(info, Settings(device=device).device)
     with atomic_output(output, overwrite=overwrite) as unfinished:
-        thresholds = calibrate(loaded, pixels, floor, progress)
+        thresholds = calibrate(info, pixels, floor, device, progress)
         unfinished.write_bytes(with_metadata(replace(info, thresholds=thresholds)))
 
 
-def _runner(model: EdgeModel, device: torch.device) -> Callable[[torch.Tensor], np.ndarray]:
-    """A function from a (1, H, W) amplitude to its strength, run as detection runs it."""
+def _sample_size(info: ModelInfo, pixels: float) -> tuple[int, int]:
+    """How many square images hold `pixels` inside their rims, and their side."""
+    if not info.tile_independent:  # what it gives depends on a tile's size
+        side = blended_context(info)
+        return math.ceil(pixels / (side - 2 * RIM) ** 2), side
+    count = math.ceil(pixels / (2048 if info.spec.architecture == "compact" else 1024) ** 2)
+    return count, round_up(math.ceil(math.sqrt(pixels / count)) + 2 * RIM, info.alignment)
 
-    def on_host(run: Runner) -> Callable[[torch.Tensor], np.ndarray]:
-        return lambda image: run(image.numpy(), np.ones(image.shape[1:], bool))
 
-    if device.type == "cpu":
-        if model.spec.architecture == "gr":
-            alpha = model.spec.options["alpha"]
-            return on_host(lambda image, valid: gr_strength(image[0], valid, alpha))
-        with suppress(ModelError):
-            session = open_session(to_onnx(model.eval()), torch.get_num_threads())
-            return on_host(partial(run_graph, session))
-    frozen = model.for_inference()
-    return torch.inference_mode()(lambda image: frozen(image[None])[0, 0].cpu().numpy())
+def _border_rises(maps: np.ndarray, inner: np.ndarray) -> np.ndarray:
+    """By how much the logit's peaks within each of BORDER_DEPTHS stand above those further in."""
+
+    def peak(strengths: np.ndarray) -> float:
+        return _logit(np.quantile(strengths, 1 - BORDER_PEAKS))
+
+    places = np.minimum(np.arange(maps.shape[1]), np.arange(maps.shape[1])[::-1])
+    depths = np.minimum.outer(places, places)
+    bands = itertools.pairwise((0, *BORDER_DEPTHS))
+    peaks = np.array([peak(maps[:, (depths >= near) & (depths < far)]) for near, far in bands])
+    return np.maximum(peaks - peak(inner.ravel()[::7]), 0)
+
+
+def _logit(strength: float) -> float:
+    return logit(np.clip(float(strength), 1e-9, 1 - 1e-7))
 
 
 def _logits(strengths: np.ndarray, rates: list[float], radius: int) -> np.ndarray:
@@ -138,7 +148,7 @@ def _logits(strengths: np.ndarray, rates: list[float], radius: int) -> np.ndarra
         # High rates are known well enough from a few maps, and cost the most to thin.
         maps = strengths[: math.ceil(1e4 / max(marked, default=1e-9) / valid.size)]
         edges = [thin_edges(each, valid, threshold, radius) for each in maps]
-        trials.append(logit(np.clip(threshold, 1e-9, 1 - 1e-7)))
+        trials.append(_logit(threshold))
         marked.append(max(sum(map(np.count_nonzero, edges)), 0.5) / maps.size)
         if marked[-1] >= rates[-1] or share >= 0.99:
             break

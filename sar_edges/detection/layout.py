@@ -86,11 +86,21 @@ def _budgets(info: ModelInfo, margin: int, threads: int, on_gpu: bool) -> list[t
     return [(BAND_BYTES, min(max((6 * margin) ** 2, least), most))]
 
 
+def blended_context(info: ModelInfo) -> int:
+    """The side of what a blended network sees of a large scene at once, by default."""
+    side, overlap, margin = _blended_sizes(info, None)
+    return side + overlap + 2 * margin
+
+
 def _blended(info: ModelInfo, axis: Axis, tile: int | None) -> list[Span]:
+    return axis.overlapping(*_blended_sizes(info, tile), info.alignment)
+
+
+def _blended_sizes(info: ModelInfo, tile: int | None) -> tuple[int, int, int]:
+    """A tile's side, overlap and margin."""
     margin = round_up(info.margin, info.alignment)
     overlap = 64
     if tile is None and info.spec.architecture == "edter":  # as near its training crops as can be
         overlap = 32
         tile = info.spec.options.get("crop", 320) - 2 * margin - overlap
-    side = round_up(max(tile or BLENDED_SIDE, overlap), info.alignment)
-    return axis.overlapping(side, overlap, margin, info.alignment)
+    return round_up(max(tile or BLENDED_SIDE, overlap), info.alignment), overlap, margin

@@ -87,7 +87,10 @@ def _graded(
         pixel_bytes=4 * scene.channels + 3 + 4 * len(kept),
     )
     runner = choose_runner(info, settings, device, layout.threads)
-    detector = TileDetector(info, runner, plan.thresholds(scene.shape[1]), scene.shape)
+    width = scene.shape[1]
+    detector = TileDetector(
+        info, runner, plan.thresholds(width), plan.border_thresholds(width), scene.shape
+    )
     rows, columns = layout.rows, layout.columns
     chunks = _read(scene, rows, columns)
     if not info.tile_independent:

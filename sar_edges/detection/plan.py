@@ -9,7 +9,7 @@ import numpy as np
 from sar_edges.detection.channels import combined_threshold, independent_channels
 from sar_edges.detection.estimation import estimate_speckle
 from sar_edges.detection.settings import Settings
-from sar_edges.detection.thresholds import choose_threshold
+from sar_edges.detection.thresholds import border_thresholds, choose_threshold
 from sar_edges.models.metadata import ModelInfo, model_info
 from sar_edges.speckle import Speckle
 
@@ -33,12 +33,23 @@ class Plan:
 
     info: ModelInfo
     zones: tuple[Zone, ...]
+    borders: tuple[dict[int, float], ...] = ()  # each zone's, as `border_thresholds` gives them
 
     def thresholds(self, columns: int) -> np.ndarray:
         """The high threshold of each column of a grid."""
-        values = np.full(columns, self.zones[0].threshold, np.float32)
-        for zone in self.zones[1:]:
-            values[max(zone.column, 0) :] = zone.threshold
+        return self._by_column([zone.threshold for zone in self.zones], columns)
+
+    def border_thresholds(self, columns: int) -> dict[int, np.ndarray]:
+        """The same for the pixels within some depths of the grid's border, or 0 where no higher."""
+        return {
+            depth: self._by_column([border.get(depth, 0) for border in self.borders], columns)
+            for depth in set().union(*self.borders)
+        }
+
+    def _by_column(self, by_zone: list[float], columns: int) -> np.ndarray:
+        values = np.full(columns, by_zone[0], np.float32)
+        for zone, value in zip(self.zones[1:], by_zone[1:], strict=True):
+            values[max(zone.column, 0) :] = value
         return values
 
 
@@ -49,11 +60,12 @@ def make_plan(scene: "Scene", settings: Settings) -> Plan:
         return Plan(info, (Zone(0, settings.threshold),))
     if info.spec.front_end == "optical":
         return Plan(info, (Zone(0, choose_threshold(info, Speckle(), settings.false_alarms)),))
-    zones, channels = [], independent_channels(scene)
+    zones, borders, channels = [], [], independent_channels(scene)
     for column, speckle in scene.speckle_zones or ((0, _noisiest(scene, info)),):
         threshold = combined_threshold(info, speckle, settings.false_alarms, channels)
         zones.append(Zone(column, threshold, speckle))
-    return Plan(info, tuple(zones))
+        borders.append(border_thresholds(info, speckle, settings.false_alarms, threshold))
+    return Plan(info, tuple(zones), tuple(borders))
 
 
 def _noisiest(scene: "Scene", info: ModelInfo) -> Speckle:

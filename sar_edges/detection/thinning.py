@@ -43,6 +43,12 @@ def find_ridges(
     return _grade(strength, smooth, rim, high, radius)
 
 
+def demote(grades: np.ndarray, strength: np.ndarray, high: np.ndarray) -> None:
+    """Lower some grades, in place, to those that higher thresholds would have given."""
+    grades[(grades == STRONG) & (strength < high)] = WEAK
+    grades[strength < high * np.float32(LOW_SHARE)] = 0
+
+
 @njit(cache=True, nogil=True, error_model="numpy")
 def _smooth_valid(strength: np.ndarray, valid: np.ndarray, out: np.ndarray, rim: int) -> None:
     """A 3×3 triangle mean of the valid pixels. The others become NaN, which is never a slope."""

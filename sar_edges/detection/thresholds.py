@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +21,7 @@ FALSE_ALARM_RANGE = (1e-8, 0.05)
 OPTICAL_THRESHOLD = 0.5
 SATURATED = 0.9999  # a model this sure of flat speckle has no strength left for an edge
 CORRELATION_REACH = 0.45  # past the table's end, on its scale: from about 0.9 to 0.95
+BORDER_DEPTHS = (4, 8, 16, 32, 64)  # in pixels from the scene's border
 
 # Each axis is interpolated on a scale along which the threshold's logit is nearly straight.
 _STRAIGHTENED: dict[str, Callable[[Any], Any]] = {
@@ -38,18 +39,23 @@ class ThresholdTable:
 
     `floor` is the least threshold used by default. With many looks, flat speckle alone would
     allow one so low that every ripple of texture became an edge.
+
+    A network responds to its own padding, so flat speckle is stronger along a scene's border.
+    `border` holds by how much the logit must rise there, for each kind and each of BORDER_DEPTHS.
     """
 
     axes: dict[str, list[float]]
     logits: list[float]  # flattened, with the last axis running fastest
     floor: float
+    border: list[float] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         with np.errstate(all="ignore"):
             knots, logits = self._grid
         rising = all(len(each) > 1 and (np.diff(each) > 0).all() for each in knots.values())
         complete = knots.keys() >= _STRAIGHTENED.keys() - {"alpha"}
-        if not (rising and complete and np.isfinite(logits).all() and 0 <= self.floor < 1):
+        finite = complete and np.isfinite(logits).all() and np.isfinite(self._border).all()
+        if not (rising and finite and 0 <= self.floor < 1):
             raise ValueError("the table of thresholds is malformed")
 
     @cached_property
@@ -58,17 +64,31 @@ class ThresholdTable:
         knots = {name: _STRAIGHTENED[name](np.array(grid, float)).tolist() for name, grid in axes}
         return knots, np.array(self.logits, float).reshape([len(grid) for _, grid in axes])
 
+    @cached_property
+    def _border(self) -> np.ndarray:
+        kinds = [len(self.axes[name]) for name in vars(Speckle())]
+        return np.array(self.border, float).reshape(
+            *kinds, len(BORDER_DEPTHS) if self.border else 0
+        )
+
     def threshold(self, speckle: Speckle, rate: float, alpha: float = DEFAULT_ALPHA) -> float:
         """The threshold at which `rate` of such speckle is marked."""
-        point = {"alpha": alpha, "rate": rate, **vars(speckle)}
         axes, logits = self._grid
-        for name, knots in axes.items():
-            place = float(_STRAIGHTENED[name](point[name]))
+        point = {"alpha": alpha, "rate": rate, **vars(speckle)}
+        return float(1 / (1 + np.exp(-self._look_up(logits, {name: point[name] for name in axes}))))
+
+    def border_rises(self, speckle: Speckle) -> np.ndarray:
+        """What to add to a threshold's logit within each of BORDER_DEPTHS."""
+        return self._look_up(self._border, vars(speckle))
+
+    def _look_up(self, values: np.ndarray, point: dict[str, float]) -> np.ndarray:
+        for name, value in point.items():
+            knots, place = self._grid[0][name], float(_STRAIGHTENED[name](value))
             if name != "rate":
                 beyond = CORRELATION_REACH if name.endswith("correlation") else 0
                 place = min(max(place, knots[0]), knots[-1] + beyond)
-            logits = _interpolate(knots, logits, place)
-        return float(1 / (1 + np.exp(-logits)))
+            values = _interpolate(knots, values, place)
+        return values
 
 
 def _interpolate(knots: list[float], values: np.ndarray, place: float) -> np.ndarray:
@@ -117,3 +137,21 @@ def choose_threshold(
             "edges; use --model compact, or pass --threshold"
         )
     return threshold if false_alarms else max(threshold, info.thresholds.floor)
+
+
+def border_thresholds(
+    info: "ModelInfo", speckle: Speckle, false_alarms: float | None, threshold: float
+) -> dict[int, float]:
+    """The thresholds above a scene's own that its border needs, by the depth that each reaches."""
+    table = info.thresholds
+    if table is None or not table.border:
+        return {}
+    # Where the floor decides, it may be high enough for the border too.
+    needed = min(threshold, table.threshold(speckle, false_alarms or DEFAULT_FALSE_ALARMS))
+    rises = table.border_rises(speckle)
+    raised = needed / (needed + (1 - needed) * np.exp(-rises))
+    return {
+        depth: float(high)
+        for depth, high, rise in zip(BORDER_DEPTHS, raised, rises, strict=True)
+        if rise > 0 and high > threshold
+    }

@@ -1,5 +1,6 @@
 """The work on one tile: from amplitude to strength, to graded ridges, and to edges."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +11,7 @@ from sar_edges.detection.linking import link
 from sar_edges.detection.runners import Runner
 from sar_edges.detection.streaming import Planes
 from sar_edges.detection.strip import INVALID, STRONGEST
-from sar_edges.detection.thinning import find_ridges
+from sar_edges.detection.thinning import demote, find_ridges
 from sar_edges.detection.tiling import Tile
 from sar_edges.models.metadata import ModelInfo
 
@@ -22,6 +23,7 @@ class TileDetector:
     info: ModelInfo
     runner: Runner
     thresholds: np.ndarray  # for each column of the scene
+    border_thresholds: dict[int, np.ndarray]  # likewise, within each depth of the scene's border
     scene_shape: tuple[int, int]
 
     def strength(self, amplitude: np.ndarray, valid: np.ndarray) -> np.ndarray:
@@ -42,6 +44,24 @@ class TileDetector:
 
     def grade(self, tile: Tile, planes: Planes, keep_strength: bool) -> Planes:
         """A tile's `levels`, `grades` and `strength`. Blended tiles come with their strength."""
+        rims = list(self._rims(tile))
+        graded = self._grade_evenly(tile, planes, keep_strength or bool(rims))
+        for rim, high in rims:
+            demote(graded["grades"][rim], graded["strength"][rim], high)
+        return graded
+
+    def _rims(self, tile: Tile) -> Iterator[tuple[tuple[slice, slice], np.ndarray]]:
+        """The parts of a tile that lie along the scene's border, with their thresholds."""
+        for depth, thresholds in self.border_thresholds.items():
+            high = thresholds[tile.columns.low : tile.columns.high]
+            for axis, (span, size) in enumerate(zip(tile, self.scene_shape, strict=True)):
+                for start, stop in ((0, depth), (size - depth, size)):
+                    if start < span.high and stop > span.low:
+                        part = slice(max(start - span.low, 0), stop - span.low)
+                        rim = (slice(None), part) if axis else (part, slice(None))
+                        yield rim, high[rim[1]]
+
+    def _grade_evenly(self, tile: Tile, planes: Planes, keep_strength: bool) -> Planes:
         amplitude, valid = planes["amplitude"], np.ascontiguousarray(planes["valid"])
         high = self.thresholds[tile.columns.low : tile.columns.high]
         radius, is_network = self.info.suppression_radius, self.info.spec.architecture != "gr"

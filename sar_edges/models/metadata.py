@@ -12,7 +12,7 @@ from sar_edges.detection.thresholds import ThresholdTable
 from sar_edges.errors import ModelError, UsageError
 from sar_edges.models.spec import FrontEndName, ModelSpec, gr_reach
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # version 1 lacks only `thresholds.border`
 METADATA_KEY = "sar_edges"
 BUNDLED = Path(__file__).with_name("bundled")
 DEFAULT_MODEL = "compact"
@@ -91,7 +91,7 @@ def _read_info(path: Path, _identity: tuple[int, ...]) -> ModelInfo:
             f"{path} is not a sar-edges weights file, or is cut short; "
             "use the model.safetensors that `sar-edges train` writes"
         ) from error
-    if version != FORMAT_VERSION:
+    if version not in (1, FORMAT_VERSION):
         raise ModelError(f"{path} has weights format {version!r}; upgrade sar-edges to read it")
     try:
         return _parse(path, fields)

@@ -11,8 +11,9 @@ from safetensors.torch import load_file
 
 from sar_edges.errors import OutputError, TrainingError
 from sar_edges.files import scratch_folder
+from sar_edges.models.metadata import model_info
 from sar_edges.models.spec import ModelSpec
-from sar_edges.models.weights import load_model, save_model
+from sar_edges.models.weights import save_model
 from sar_edges.training.checkpoints import Standing, read_standing
 from sar_edges.training.folder import RunFolder
 from sar_edges.training.loop import Log, Progress, Trainer
@@ -131,11 +132,10 @@ def _finish(
         pixels = settings.calibration_pixels or calibration.DEFAULT_PIXELS
         floor = settings.calibration_floor
         floor = calibration.DEFAULT_FLOOR if floor is None else floor
-        with scratch_folder(run.path) as scratch:  # rounded weights have their own thresholds
+        with scratch_folder(run.path) as scratch, bar("Calibrating thresholds") as progress:
             save_model(model, scratch / run.model.name, storage=settings.storage)
-            stored = load_model(scratch / run.model.name).to(device)
-        with bar("Calibrating thresholds") as progress:
-            thresholds = calibration.calibrate(stored, pixels, floor, progress)
+            stored = model_info(scratch / run.model.name)  # rounded weights have their own table
+            thresholds = calibration.calibrate(stored, pixels, floor, str(device), progress)
     save_model(
         model,
         run.model,
