@@ -80,6 +80,14 @@ def test_gaps_in_the_strength_and_holes_are_not_bridged():
     assert count_lines(thin_edges(strength, valid, 0.5, 1)) == 3
 
 
+def test_a_line_joins_a_farther_edge_where_the_way_to_the_nearest_is_too_faint():
+    grades = np.zeros((30, 30), np.uint8)
+    grades[:, 20], grades[15, :16] = STRONG, STRONG
+    assert count_lines(link(grades)) == 2
+    grades[range(14, 10, -1), range(16, 20)] = SLOPE
+    assert count_lines(link(grades)) == 1
+
+
 def test_a_slope_up_to_a_hole_or_the_border_is_no_edge():
     valid = np.hypot(X, Y) > 20
     strength = np.float32(np.maximum(1 - np.hypot(X, Y) / 40, X / 50).clip(0) * valid)

@@ -114,7 +114,7 @@ def _trim(image: np.ndarray, pixels: np.ndarray, ring: np.ndarray) -> np.ndarray
 
 @njit(cache=True, nogil=True)
 def _close_gaps(image: np.ndarray, pixels: np.ndarray, ring: np.ndarray, stride: int) -> np.ndarray:
-    """Carry each line's end on to the nearest edge ahead, if the strength holds on the way."""
+    """Carry each line's end on to the nearest edge ahead to which the strength holds."""
     bridges = np.empty(len(pixels) * GAP, np.intp)
     count = 0
     for end in pixels:
@@ -122,15 +122,9 @@ def _close_gaps(image: np.ndarray, pixels: np.ndarray, ring: np.ndarray, stride:
         if pattern == 0 or pattern & (pattern - 1):
             continue
         dy, dx = _nearest_ahead(image, end, _heading(image, end, ring), stride)
-        steps = max(abs(dy), abs(dx))
-        # Rounding half up gives the same pixels from either side of the gap.
-        holds = True
-        for step in range(1, steps):
-            y, x = (2 * dy * step + steps) // (2 * steps), (2 * dx * step + steps) // (2 * steps)
-            bridges[count + step - 1] = end + y * stride + x
-            holds &= image[end + y * stride + x] >= SLOPE
-        if holds and steps:
-            count += steps - 1
+        for step in range(1, max(abs(dy), abs(dx))):
+            bridges[count] = end + _along(dy, dx, step, stride)
+            count += 1
     added = 0
     for at in bridges[:count]:
         if image[at] < _EDGE:
@@ -158,13 +152,30 @@ def _heading(image: np.ndarray, end: int, ring: np.ndarray) -> tuple[int, int]:
 def _nearest_ahead(
     image: np.ndarray, end: int, heading: tuple[int, int], stride: int
 ) -> tuple[int, int]:
-    """The offset of the nearest edge pixel within 60° of the heading, or (0, 0)."""
+    """The offset of the nearest edge pixel in reach within 60° of the heading, or (0, 0)."""
     found, nearest = (0, 0), GAP * GAP + 2
     length = heading[0] ** 2 + heading[1] ** 2
     for dy in range(-GAP, GAP + 1):
         for dx in range(-GAP, GAP + 1):
             if image[np.uintp(end + dy * stride + dx)] >= _EDGE:
                 distance, along = dy * dy + dx * dx, dy * heading[0] + dx * heading[1]
-                if distance < nearest and along > 0 and 4 * along * along >= distance * length:
+                is_ahead = along > 0 and 4 * along * along >= distance * length
+                if distance < nearest and is_ahead and _holds(image, end, dy, dx, stride):
                     found, nearest = (dy, dx), distance
     return found
+
+
+@njit(nogil=True)
+def _holds(image: np.ndarray, end: int, dy: int, dx: int, stride: int) -> bool:
+    """Whether the straight way to an offset stays above the low threshold."""
+    holds = True
+    for step in range(1, max(abs(dy), abs(dx))):
+        holds &= image[end + _along(dy, dx, step, stride)] >= SLOPE
+    return holds
+
+
+@njit(inline="always")
+def _along(dy: int, dx: int, step: int, stride: int) -> int:
+    """A pixel on the way to an offset. Rounding half up gives the same ones from either side."""
+    steps = max(abs(dy), abs(dx))
+    return (2 * dy * step + steps) // (2 * steps) * stride + (2 * dx * step + steps) // (2 * steps)
