@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import sar_edges
-from sar_edges.detection.calibration import RIM, _border_rises
+from sar_edges.detection.calibration import _border_rises
 from sar_edges.detection.thinning import demote, find_ridges
 from sar_edges.detection.thresholds import BORDER_DEPTHS, border_thresholds, choose_threshold
 from sar_edges.models.metadata import model_info
@@ -74,5 +74,5 @@ def test_calibration_measures_a_rise_and_ignores_a_fall():
     logits[:, 8:-8, 8:-8] -= 1
     logits[:, 16:-16, 16:-16] += 1
     maps = 1 / (1 + np.exp(-logits))
-    rises = _border_rises(maps, maps[:, RIM:-RIM, RIM:-RIM])
+    rises = _border_rises(maps, maps[:, 64:-64, 64:-64], [4, 8, 16, 32, 64])
     np.testing.assert_allclose(rises, [2, 0, 0, 0, 0], atol=0.08)

@@ -45,6 +45,21 @@ def test_the_false_alarm_rate_holds(model, kind, flats):
     assert marked(flats[kind], model, None) <= 1e-4
 
 
+@pytest.mark.parametrize("model", [name for name in bundled_names() if name != "gr"])
+@pytest.mark.parametrize("kind", ["1 look, white", "30 looks, white"])
+def test_the_border_of_a_chip_adds_no_false_alarms(model, kind, flats):
+    chips = [flats[kind][top : top + 300, :300] for top in (0, 300, 600)]
+    assert np.mean([marked(chip, model, 1e-3) for chip in chips]) <= 2e-3
+    assert marked(chips[0], model, None) == 0
+
+
+@pytest.mark.parametrize("model", bundled_names())
+def test_nodata_is_not_outlined(model, flats):
+    rows, columns = np.indices((400, 400))
+    holed = np.where(columns < 100 + rows / 5, np.nan, flats["1 look, IW3"][:400, :400])
+    assert marked(holed, model, None) <= 2e-4
+
+
 def test_compact_bsds_keeps_within_its_arithmetic():
     with FlopCounterMode(display=False) as counter:
         load_model("compact-bsds")(torch.ones(1, 1, 64, 64))

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from detector_kit import speckled, untrained
@@ -62,7 +64,10 @@ def test_between_inner_knots_thresholds_follow_a_monotone_cubic(values, place):
 
 
 def test_a_model_that_saturates_on_a_scenes_speckle_is_refused():
-    info = model_info("gr-cats-small")
+    info = model_info("compact")
+    logits = np.reshape(info.thresholds.logits, (len(info.thresholds.axes["looks"]), -1))
+    logits[-2:] += 20
+    info = replace(info, thresholds=replace(info.thresholds, logits=logits.ravel().tolist()))
     assert choose_threshold(info, Speckle()) < 0.9
     with pytest.raises(ModelError, match="30 looks"):
         choose_threshold(info, Speckle(30))

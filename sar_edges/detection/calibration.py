@@ -27,14 +27,13 @@ from sar_edges.threads import in_threads
 # The knots lie near Sentinel-1's own speckle: an IW SLC's 0.17 to 0.43, and a GRD's 0.6.
 CORRELATIONS = [0.0, 0.2, 0.42, 0.65, 0.9]
 SPECKLES = {
-    "looks": [1.0, 2.0, 4.4, 10.0, 30.0, 100.0],
+    "looks": [1.0, 2.0, 4.4, 6.6, 10.0, 17.0, 30.0, 100.0],
     "row_correlation": CORRELATIONS,
     "column_correlation": CORRELATIONS,
 }
 RATES = [1e-5, 1e-4, 1e-3, 1e-2, 5e-2]
 ALPHAS = [1.0, 2.0, 4.0, 8.0, 16.0, 32.0]
 MIN_MARKED = 300  # a rate is tabulated only if the sample holds this many marked pixels
-RIM = BORDER_DEPTHS[-1]
 BORDER_PEAKS = 5e-4  # the share of pixels that count as peaks
 DEFAULT_PIXELS = 4e6
 DEFAULT_FLOOR = 0.15
@@ -63,7 +62,9 @@ def calibrate(
     ]
     kinds = list(itertools.product(*SPECKLES.values()))
     generator = torch.Generator(device).manual_seed(0)
-    count, side = _sample_size(info, pixels)
+    depths = [depth for depth in BORDER_DEPTHS if depth <= max(64, info.margin / 2)]
+    rim = depths[-1]
+    count, side = _sample_size(info, pixels, rim)
     valid = np.ones((side, side), bool)
 
     def strengths() -> Iterator[np.ndarray]:
@@ -79,9 +80,9 @@ def calibrate(
                 progress(done, len(kinds))
 
     def measure(maps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        inner = np.ascontiguousarray(maps[:, RIM:-RIM, RIM:-RIM])
+        inner = np.ascontiguousarray(maps[:, rim:-rim, rim:-rim])
         # Detection takes GR again along the border, in a way that is no noisier there.
-        rises = np.empty(0) if is_gr else _border_rises(maps, inner)
+        rises = np.empty(0) if is_gr else _border_rises(maps, inner, depths)
         return _logits(inner, rates, info.suppression_radius), rises
 
     logits, border = (
@@ -111,25 +112,25 @@ def calibrate_file(
         unfinished.write_bytes(with_metadata(replace(info, thresholds=thresholds)))
 
 
-def _sample_size(info: ModelInfo, pixels: float) -> tuple[int, int]:
+def _sample_size(info: ModelInfo, pixels: float, rim: int) -> tuple[int, int]:
     """How many square images hold `pixels` inside their rims, and their side."""
     if not info.tile_independent:  # what it gives depends on a tile's size
         side = blended_context(info)
-        return math.ceil(pixels / (side - 2 * RIM) ** 2), side
+        return math.ceil(pixels / (side - 2 * rim) ** 2), side
     count = math.ceil(pixels / (2048 if info.spec.architecture == "compact" else 1024) ** 2)
-    return count, round_up(math.ceil(math.sqrt(pixels / count)) + 2 * RIM, info.alignment)
+    return count, round_up(math.ceil(math.sqrt(pixels / count)) + 2 * rim, info.alignment)
 
 
-def _border_rises(maps: np.ndarray, inner: np.ndarray) -> np.ndarray:
-    """By how much the logit's peaks within each of BORDER_DEPTHS stand above those further in."""
+def _border_rises(maps: np.ndarray, inner: np.ndarray, depths: list[int]) -> np.ndarray:
+    """By how much the logit's peaks within each depth of the border stand above the inner ones."""
 
     def peak(strengths: np.ndarray) -> float:
         return _logit(np.quantile(strengths, 1 - BORDER_PEAKS))
 
     places = np.minimum(np.arange(maps.shape[1]), np.arange(maps.shape[1])[::-1])
-    depths = np.minimum.outer(places, places)
-    bands = itertools.pairwise((0, *BORDER_DEPTHS))
-    peaks = np.array([peak(maps[:, (depths >= near) & (depths < far)]) for near, far in bands])
+    inward = np.minimum.outer(places, places)
+    bands = itertools.pairwise((0, *depths))
+    peaks = np.array([peak(maps[:, (inward >= near) & (inward < far)]) for near, far in bands])
     return np.maximum(peaks - peak(inner.ravel()[::7]), 0)
 
 

@@ -29,8 +29,9 @@ STILL_RISING = 1.03  # pairs are independent from the lag at which r² grows by 
 # Too few pixels to tell: assume a single-look Sentinel-1 image, which errs towards fewer edges.
 CAUTIOUS = Speckle(1.0, 0.42, 0.42)
 _NEIGHBOURS = np.linspace(0, 0.95, 96)
-# A radar's correlation dies a little sooner than a Gaussian's, and the last of it is lost in noise.
-_LENGTHS = 1 + 0.96 * (correlation_length(_NEIGHBOURS) - 1)
+# A radar's correlation dies a little sooner than a Gaussian's. A filter's, past 0.7, does not.
+_TAILS = np.interp(_NEIGHBOURS, [0.7, 0.9], [0.96, 1])
+_LENGTHS = 1 + _TAILS * (correlation_length(_NEIGHBOURS) - 1)
 
 
 def estimate_speckle(scene: "Scene", channel: int = 0) -> Speckle:

@@ -1,5 +1,6 @@
 """Thresholds that mark a known share of flat speckle."""
 
+import math
 from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -21,7 +22,7 @@ FALSE_ALARM_RANGE = (1e-8, 0.05)
 OPTICAL_THRESHOLD = 0.5
 SATURATED = 0.9999  # a model this sure of flat speckle has no strength left for an edge
 CORRELATION_REACH = 0.45  # past the table's end, on its scale: from about 0.9 to 0.95
-BORDER_DEPTHS = (4, 8, 16, 32, 64)  # in pixels from the scene's border
+BORDER_DEPTHS = (4, 8, 16, 32, 64, 128)  # in pixels from the scene's border
 
 # Each axis is interpolated on a scale along which the threshold's logit is nearly straight.
 _STRAIGHTENED: dict[str, Callable[[Any], Any]] = {
@@ -41,7 +42,7 @@ class ThresholdTable:
     allow one so low that every ripple of texture became an edge.
 
     A network responds to its own padding, so flat speckle is stronger along a scene's border.
-    `border` holds by how much the logit must rise there, for each kind and each of BORDER_DEPTHS.
+    `border` holds by how much the logit must rise there, for each kind and the first BORDER_DEPTHS.
     """
 
     axes: dict[str, list[float]]
@@ -54,8 +55,10 @@ class ThresholdTable:
             knots, logits = self._grid
         rising = all(len(each) > 1 and (np.diff(each) > 0).all() for each in knots.values())
         complete = knots.keys() >= _STRAIGHTENED.keys() - {"alpha"}
-        finite = complete and np.isfinite(logits).all() and np.isfinite(self._border).all()
-        if not (rising and finite and 0 <= self.floor < 1):
+        finite = (
+            rising and complete and np.isfinite(logits).all() and np.isfinite(self._border).all()
+        )
+        if not (finite and 0 <= self.floor < 1):
             raise ValueError("the table of thresholds is malformed")
 
     @cached_property
@@ -67,9 +70,7 @@ class ThresholdTable:
     @cached_property
     def _border(self) -> np.ndarray:
         kinds = [len(self.axes[name]) for name in vars(Speckle())]
-        return np.array(self.border, float).reshape(
-            *kinds, len(BORDER_DEPTHS) if self.border else 0
-        )
+        return np.array(self.border, float).reshape(*kinds, len(self.border) // math.prod(kinds))
 
     def threshold(self, speckle: Speckle, rate: float, alpha: float = DEFAULT_ALPHA) -> float:
         """The threshold at which `rate` of such speckle is marked."""
@@ -78,7 +79,7 @@ class ThresholdTable:
         return float(1 / (1 + np.exp(-self._look_up(logits, {name: point[name] for name in axes}))))
 
     def border_rises(self, speckle: Speckle) -> np.ndarray:
-        """What to add to a threshold's logit within each of BORDER_DEPTHS."""
+        """What to add to a threshold's logit within each of the first BORDER_DEPTHS."""
         return self._look_up(self._border, vars(speckle))
 
     def _look_up(self, values: np.ndarray, point: dict[str, float]) -> np.ndarray:
@@ -152,6 +153,6 @@ def border_thresholds(
     raised = needed / (needed + (1 - needed) * np.exp(-rises))
     return {
         depth: float(high)
-        for depth, high, rise in zip(BORDER_DEPTHS, raised, rises, strict=True)
+        for depth, high, rise in zip(BORDER_DEPTHS, raised, rises, strict=False)
         if rise > 0 and high > threshold
     }
