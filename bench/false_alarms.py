@@ -19,8 +19,8 @@ from sar_edges.speckle import SENSORS
 RATES = (1e-3, 1e-4)
 
 
-def flat_intensities(side: int) -> Iterator[tuple[str, np.ndarray]]:
-    generator = torch.Generator().manual_seed(1)  # calibration draws from seed 0
+def flat_intensities(side: int, seed: int = 1) -> Iterator[tuple[str, np.ndarray]]:
+    generator = torch.Generator().manual_seed(seed)
 
     def draw(looks: float, sensor: str) -> np.ndarray:
         return speckle_intensity((side, side), looks, SENSORS[sensor], generator).numpy()
@@ -61,10 +61,11 @@ def cell(intensity: np.ndarray, model: str) -> str:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser("python -m bench.false_alarms", description=__doc__)
     parser.add_argument("models", nargs="*", default=bundled_names())
-    parser.add_argument("--side", type=int, default=3000, help="of each image, in pixels")
+    parser.add_argument("--side", type=int, default=5000, help="of each image, in pixels")
+    parser.add_argument("--seed", type=int, default=2, help="calibration draws from seed 0")
     arguments = parser.parse_args()
     print("| Speckle |", " | ".join(f"`{model}`" for model in arguments.models), "|")
     print("|---" * (1 + len(arguments.models)) + "|")
-    for name, image in flat_intensities(arguments.side):
+    for name, image in flat_intensities(arguments.side, arguments.seed):
         cells = (cell(image, model) for model in arguments.models)
         print("|", name, "|", " | ".join(cells), "|", flush=True)

@@ -8,6 +8,7 @@ from typing import Protocol
 import numpy as np
 from PIL import Image, ImageOps
 
+from sar_edges.brightness import full_scale
 from sar_edges.errors import InputError
 
 LUMA = (0.2989, 0.587, 0.114)
@@ -58,8 +59,7 @@ def read_annotations(file: File) -> np.ndarray:
         values = pixels.max(axis=-1).astype(np.float32)
         known = (values >= 0) & (values != nodata)
         peak = values.max(initial=0, where=known)
-        full_scale = 1 if peak <= 1 else 255 if peak <= 255 else max(peak, 65535)
-        return np.where(known, values / full_scale, np.float32(-1))[None]
+        return np.where(known, values / max(peak, full_scale(peak)), np.float32(-1))[None]
 
 
 @contextmanager

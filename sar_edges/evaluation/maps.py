@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from sar_edges.brightness import full_scale
 from sar_edges.datasets import Sample, list_samples
 from sar_edges.errors import InputError, UsageError
 from sar_edges.evaluation.benchmark import Case
@@ -46,7 +47,7 @@ class MapFolder:
             self.peaks[values.dtype] = max(self.peaks[values.dtype], float(values.max()))
             brightness.append((values.dtype, float(values.mean()), float(values.min())))
         if not invert and all(
-            mean > 0.75 * self._full_scale(dtype) > least for dtype, mean, least in brightness
+            mean > 0.75 * self._white(dtype) > least for dtype, mean, least in brightness
         ):
             raise InputError(f"the maps in {folder} show dark edges on white; pass --invert")
 
@@ -58,12 +59,11 @@ class MapFolder:
                 "{} has {} rows and {} columns, but its truth has {} and {}; "
                 "save maps at their image's size".format(self.paths[name], *values.shape, *shape)
             )
-        full_scale = self._full_scale(values.dtype)
-        return (full_scale - values.astype(float) if self.invert else values) / full_scale
+        white = self._white(values.dtype)
+        return (white - values.astype(float) if self.invert else values) / white
 
-    def _full_scale(self, dtype: np.dtype) -> int:
-        peak = self.peaks[dtype]
-        return 1 if dtype.kind == "f" or peak <= 1 else 255 if peak <= 255 else 65535
+    def _white(self, dtype: np.dtype) -> int:
+        return 1 if dtype.kind == "f" else full_scale(self.peaks[dtype])
 
 
 def map_cases(

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sar_edges.brightness import full_scale
 from sar_edges.errors import InputError, UsageError
 from sar_edges.scenes.bands import Band, amplitude_channel, paired
 from sar_edges.scenes.options import POLARISATIONS, ReadOptions
@@ -120,8 +121,7 @@ def _optical_channel(band: Band) -> Channel:
     """Brightness in 0..1. Black is a colour here, not fill."""
     if band.is_complex:
         raise InputError("an optical model cannot read complex data; choose a SAR model")
-    brightest = band.sample.max(initial=0)
-    white = 65535 if brightest > 255 else 255 if brightest > 1 or band.dtype == np.uint8 else 1
+    white = full_scale(band.sample.max(initial=255 if band.dtype == np.uint8 else 0))
 
     def read(window: Window) -> Pixels:
         values, valid = band.values(window)
