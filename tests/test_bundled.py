@@ -60,6 +60,14 @@ def test_nodata_is_not_outlined(model, flats):
     assert marked(holed, model, None) <= 2e-4
 
 
+@pytest.mark.parametrize("model", ["compact", "gr"])
+@pytest.mark.parametrize("slope", [0.01, 0.2])
+def test_a_resampled_fringe_is_not_outlined(model, slope, flats):
+    rows, columns = np.indices((400, 400))
+    covered = np.clip((columns - 20 - slope * rows) / 2, 0, 1)
+    assert marked(flats["30 looks, white"][:400, :400] * covered**2, model, None) == 0
+
+
 def test_compact_bsds_keeps_within_its_arithmetic():
     with FlopCounterMode(display=False) as counter:
         load_model("compact-bsds")(torch.ones(1, 1, 64, 64))

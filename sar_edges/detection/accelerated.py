@@ -105,7 +105,8 @@ def find_ridges(strength: Tensor, valid: Tensor, high: Tensor, radius: int) -> T
     both = both[:, :-2] + 2 * both[:, 1:-1] + both[:, 2:]
     sums, weights = both[..., :-2] + both[..., 2:] + 2 * both[..., 1:-1]
     rim = ridge_reach(radius)
-    smooth = functional.pad((sums / weights).where(valid, torch.nan), [rim] * 4, value=torch.nan)
+    smooth = functional.pad((sums / weights).where(valid, torch.nan), [1] * 4, value=torch.nan)
+    smooth = functional.pad(smooth, [rim - 1] * 4)
 
     def shifted(dy: int, dx: int) -> Tensor:
         return smooth[rim + dy : rim + dy + height, rim + dx : rim + dx + width]
@@ -113,9 +114,14 @@ def find_ridges(strength: Tensor, valid: Tensor, high: Tensor, radius: int) -> T
     def is_peak(dy: int, dx: int) -> Tensor:
         here = shifted(0, 0)
         peak = (here > shifted(-dy, -dx)) & (here >= shifted(dy, dx))
-        steps = range(2, radius - abs(dy * dx) + 1)
-        for distance in (sign * step for step in steps for sign in (-1, 1)):
-            peak &= ~(shifted(distance * dy, distance * dx) > here)
+        steps = max(radius - abs(dy * dx), 1)
+        for sign in (-1, 1):
+            *within, near, far = (
+                shifted(sign * step * dy, sign * step * dx) for step in range(2, steps + 3)
+            )
+            for other in within:
+                peak &= ~(other > here)
+            peak &= ~(near.isnan() & far.isnan())
         return peak
 
     across, down = smooth[1:-1, 2:] - smooth[1:-1, :-2], smooth[2:, 1:-1] - smooth[:-2, 1:-1]

@@ -24,7 +24,7 @@ def thin_edges(
 
 def ridge_reach(radius: int) -> int:
     """How far away a pixel's strength can still change `find_ridges`."""
-    return max(radius, ORIENTATION_RADIUS + 1) + 1
+    return max(radius + 2, ORIENTATION_RADIUS + 1) + 1
 
 
 def find_ridges(
@@ -38,7 +38,9 @@ def find_ridges(
     strength = np.ascontiguousarray(strength, np.float32)
     high = np.full(strength.shape[1], threshold, np.float32)
     rim = ridge_reach(radius)
-    smooth = np.full((len(strength) + 2 * rim, len(high) + 2 * rim), np.nan, np.float32)
+    smooth = np.zeros((len(strength) + 2 * rim, len(high) + 2 * rim), np.float32)
+    # A frame of one NaN hides the outside from slopes, and is too thin to count as a fringe.
+    smooth[rim - 1 : 1 - rim, rim - 1 : 1 - rim] = np.nan
     _smooth_valid(strength, np.ascontiguousarray(valid, np.bool_), smooth, rim)
     return _grade(strength, smooth, rim, high, radius)
 
@@ -133,7 +135,10 @@ def _tilt(smooth: np.ndarray, start: int, stride: int, terms: np.ndarray, out: n
 
 @njit(nogil=True)
 def _find_peaks(smooth: np.ndarray, start: int, step: int, radius: int, out: np.ndarray) -> None:
-    """Which pixels of a row are the greatest within `radius` steps. Of a tie, the first is."""
+    """Which pixels of a row are the greatest within `radius` steps. Of a tie, the first is.
+
+    None is where two invalid pixels come next: resampling blends a fringe into the last valid ones.
+    """
     here, before, after = smooth[start:], smooth[start - step :], smooth[start + step :]
     for x in range(len(out)):
         out[x] = (here[x] > before[x]) & (here[x] >= after[x])
@@ -141,6 +146,10 @@ def _find_peaks(smooth: np.ndarray, start: int, step: int, radius: int, out: np.
         before, after = smooth[start - distance * step :], smooth[start + distance * step :]
         for x in range(len(out)):
             out[x] &= ~((before[x] > here[x]) | (after[x] > here[x]))
+    for side in (-step, step):
+        near, far = smooth[start + (radius + 1) * side :], smooth[start + (radius + 2) * side :]
+        for x in range(len(out)):
+            out[x] &= (near[x] == near[x]) | (far[x] == far[x])
 
 
 def suppress(strength: np.ndarray, radius: int = 1) -> np.ndarray:
