@@ -46,3 +46,11 @@ def test_memory_is_bounded_whatever_the_area_and_the_cores(shape, threads):
     bands, activations = (2 * height - 224) * shape[1] * 7, layout.workers * height * width * 88
     assert bands + activations / (SHARED_TILES if threads > 1 else 1) <= COMPACT_BYTES
     assert layout.workers + layout.threads - 1 == threads
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_long_margin_gets_tiles_that_are_not_mostly_margin(threads):
+    info = ModelInfo(Path(), ModelSpec("compact", "wide-ratio"), 548, 16, True, 1, 1_300_000)
+    area = Axis(0, 13_500, 13_500), Axis(0, 21_600, 21_600)
+    layout = lay_out(info, *area, tile=None, threads=threads, on_gpu=False, pixel_bytes=7)
+    assert layout.pixels_read < 2.5 * 13_500 * 21_600

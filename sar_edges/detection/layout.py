@@ -15,6 +15,7 @@ PAPER_NETWORK_BYTES = (
     700 * MIB,
     3000 * MIB,
 )  # activations; more only where tiles would be mostly margin
+LONG_MARGIN = 256  # past it, tiles within a compact network's bytes would be mostly margin
 GR_TILE = (256, 2048)  # its margin is slight, so its tiles may as well stay in the cache
 GPU_WORKERS = 3  # one uploads while another computes and a third downloads
 GPU_BYTES = 1536 * MIB  # for each worker on the device, and for the rows in flight on the host
@@ -79,10 +80,12 @@ def _budgets(info: ModelInfo, margin: int, threads: int, on_gpu: bool) -> list[t
     activations = round(max((88 if compact else 3000) * info.spec.width, 88 if compact else 300))
     if on_gpu:
         return [(GPU_BYTES, GPU_WORKERS * GPU_BYTES * (1 if compact else 4) // activations)]
+    least, most = (size // activations for size in PAPER_NETWORK_BYTES)
+    if compact and margin > LONG_MARGIN:
+        return [(4 * BAND_BYTES, min((6 * margin) ** 2, most))]
     if compact:  # a wide scene has low bands, and gains more from taller ones than from long tiles
         per_mib = round(MIB / activations * (SHARED_TILES if threads > 1 else 1))
         return [(COMPACT_BYTES - tiles * MIB, tiles * per_mib) for tiles in (300, 150)]
-    least, most = (size // activations for size in PAPER_NETWORK_BYTES)
     return [(BAND_BYTES, min(max((6 * margin) ** 2, least), most))]
 
 
