@@ -62,7 +62,7 @@ def calibrate(
     ]
     kinds = list(itertools.product(*SPECKLES.values()))
     generator = torch.Generator(device).manual_seed(0)
-    depths = [depth for depth in BORDER_DEPTHS if depth <= max(64, info.margin / 2)]
+    depths = [depth for depth in BORDER_DEPTHS if depth <= max(64, info.margin)]
     rim = depths[-1]
     count, side = _sample_size(info, pixels, rim)
     valid = np.ones((side, side), bool)
