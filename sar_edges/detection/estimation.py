@@ -29,8 +29,8 @@ STILL_RISING = 1.03  # pairs are independent from the lag at which r² grows by 
 # Too few pixels to tell: assume a single-look Sentinel-1 image, which errs towards fewer edges.
 CAUTIOUS = Speckle(1.0, 0.42, 0.42)
 _NEIGHBOURS = np.linspace(0, 0.95, 96)
-# A radar's correlation dies a little sooner than a Gaussian's. A filter's, past 0.7, does not.
-_TAILS = np.interp(_NEIGHBOURS, [0.7, 0.9], [0.96, 1])
+# A radar's correlation dies a little sooner than a Gaussian's. A filter's, past 0.7, less so.
+_TAILS = np.interp(_NEIGHBOURS, [0.7, 0.9], [0.96, 0.98])
 _LENGTHS = 1 + _TAILS * (correlation_length(_NEIGHBOURS) - 1)
 
 
@@ -136,7 +136,7 @@ def _from_cells(roughness: np.ndarray, sums: np.ndarray) -> Speckle:
     down, across = np.interp(1 + 2 * np.array(totals), _LENGTHS, _NEIGHBOURS).tolist()
     # Filtered speckle is more skewed than a gamma variable, so r² overstates its looks. The
     # correction is fitted to simulations.
-    return Speckle(max(1.0, looks * (1 - 0.13 * (down * across) ** 2)), down, across)
+    return Speckle(max(1.0, looks * (1 - 0.08 * (down * across) ** 2)), down, across)
 
 
 def _independent_lag(curve: np.ndarray) -> int:
