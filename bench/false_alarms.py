@@ -53,7 +53,7 @@ def marked(intensity: np.ndarray, model: str, rate: float | None) -> float:
 
 def cell(intensity: np.ndarray, model: str) -> str:
     try:
-        return ", ".join(f"{marked(intensity, model, rate) / rate:.1f}" for rate in RATES)
+        return ", ".join(f"{marked(intensity, model, rate) / rate:.2f}" for rate in RATES)
     except ModelError:
         return "refused"
 
