@@ -136,7 +136,7 @@ def _from_cells(roughness: np.ndarray, sums: np.ndarray) -> Speckle:
     down, across = np.interp(1 + 2 * np.array(totals), _LENGTHS, _NEIGHBOURS).tolist()
     # Filtered speckle is more skewed than a gamma variable, so r² overstates its looks. The
     # correction is fitted to simulations.
-    return Speckle(max(1.0, looks * (1 - 0.08 * (down * across) ** 2)), down, across)
+    return Speckle(max(1.0, looks * (1 - 0.09 * (down * across) ** 2)), down, across)
 
 
 def _independent_lag(curve: np.ndarray) -> int:
