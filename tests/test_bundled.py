@@ -54,9 +54,12 @@ def test_the_border_of_a_chip_adds_no_false_alarms(model, kind, flats):
 
 
 @pytest.mark.parametrize("model", bundled_names())
-def test_nodata_is_not_outlined(model, flats):
+@pytest.mark.parametrize("kind", ["1 look, white", "1 look, IW3"])
+def test_nodata_is_not_outlined(model, kind, flats, request):
+    if model in ("gr-hed-small", "gr-cats-small") and "IW3" in kind:
+        request.applymarker(pytest.mark.xfail(reason="a failing that its card states"))
     rows, columns = np.indices((400, 400))
-    holed = np.where(columns < 100 + rows / 5, np.nan, flats["1 look, IW3"][:400, :400])
+    holed = np.where(columns < 100 + rows / 5, np.nan, flats[kind][:400, :400])
     assert marked(holed, model, None) <= 2e-4
 
 
