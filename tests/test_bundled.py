@@ -54,10 +54,8 @@ def test_the_border_of_a_chip_adds_no_false_alarms(model, kind, flats):
 
 
 @pytest.mark.parametrize("model", bundled_names())
-@pytest.mark.parametrize("kind", ["1 look, white", "1 look, IW3"])
-def test_nodata_is_not_outlined(model, kind, flats, request):
-    if model in ("gr-hed-small", "gr-cats-small") and "IW3" in kind:
-        request.applymarker(pytest.mark.xfail(reason="a failing that its card states"))
+@pytest.mark.parametrize("kind", ["1 look, white", "1 look, IW3", "1 look, EW1"])
+def test_nodata_is_not_outlined(model, kind, flats):
     rows, columns = np.indices((400, 400))
     holed = np.where(columns < 100 + rows / 5, np.nan, flats[kind][:400, :400])
     assert marked(holed, model, None) <= 2e-4

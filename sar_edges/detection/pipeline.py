@@ -89,7 +89,12 @@ def _graded(
     runner = choose_runner(info, settings, device, layout.threads)
     width = scene.shape[1]
     detector = TileDetector(
-        info, runner, plan.thresholds(width), plan.border_thresholds(width), scene.shape
+        info,
+        runner,
+        plan.thresholds(width),
+        plan.border_thresholds(width),
+        scene.shape,
+        plan.is_noisy_near_nodata,
     )
     rows, columns = layout.rows, layout.columns
     chunks = _read(scene, rows, columns)

@@ -46,6 +46,15 @@ class Plan:
             for depth in set().union(*self.borders)
         }
 
+    @property
+    def is_noisy_near_nodata(self) -> bool:
+        """GR has few samples beside a hole, and a network fed by it takes their noise for edges."""
+        spec = self.info.spec
+        return (spec.front_end == "gr" and spec.architecture != "gr") and any(
+            kind and kind.looks < 2 and max(kind.row_correlation, kind.column_correlation) > 0.1
+            for _, _, kind in self.zones
+        )
+
     def _by_column(self, by_zone: list[float], columns: int) -> np.ndarray:
         values = np.full(columns, by_zone[0], np.float32)
         for zone, value in zip(self.zones[1:], by_zone[1:], strict=True):

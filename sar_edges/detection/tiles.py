@@ -15,6 +15,9 @@ from sar_edges.detection.thinning import demote, find_ridges
 from sar_edges.detection.tiling import Tile
 from sar_edges.models.metadata import ModelInfo
 
+NODATA_REACH = 24
+NODATA_ODDS = 4.5  # flat one-look speckle reached 3.3 times a threshold's odds within that reach
+
 
 @dataclass(frozen=True)
 class TileDetector:
@@ -25,6 +28,7 @@ class TileDetector:
     thresholds: np.ndarray  # for each column of the scene
     border_thresholds: dict[int, np.ndarray]  # likewise, within each depth of the scene's border
     scene_shape: tuple[int, int]
+    stricter_near_nodata: bool = False
 
     def strength(self, amplitude: np.ndarray, valid: np.ndarray) -> np.ndarray:
         """The strength of a tile of any size. Where it is invalid, the values mean nothing."""
@@ -45,9 +49,14 @@ class TileDetector:
     def grade(self, tile: Tile, planes: Planes, keep_strength: bool) -> Planes:
         """A tile's `levels`, `grades` and `strength`. Blended tiles come with their strength."""
         rims = list(self._rims(tile))
-        graded = self._grade_evenly(tile, planes, keep_strength or bool(rims))
+        holed = self.stricter_near_nodata and not planes["valid"].all()
+        graded = self._grade_evenly(tile, planes, keep_strength or bool(rims) or holed)
         for rim, high in rims:
             demote(graded["grades"][rim], graded["strength"][rim], high)
+        if holed:
+            high = self.thresholds[tile.columns.low : tile.columns.high]
+            raised = high / (high + (1 - high) / NODATA_ODDS)
+            demote(graded["grades"], graded["strength"], raised * _near_nodata(planes["valid"]))
         return graded
 
     def _rims(self, tile: Tile) -> Iterator[tuple[tuple[slice, slice], np.ndarray]]:
@@ -97,6 +106,13 @@ class TileDetector:
                     framed = self.strength(*map(_framed, inputs))[1:-1, 1:-1]
                     ridged[..., rim, *along] = framed[..., rim, *along]
         return ridged
+
+
+def _near_nodata(valid: np.ndarray) -> np.ndarray:
+    from scipy import ndimage  # slow to import, and few jobs need it
+
+    holes = ndimage.minimum_filter(~valid, 3)  # lone invalid pixels do no harm
+    return ndimage.maximum_filter(holes, 2 * NODATA_REACH + 3)
 
 
 def _framed(plane: np.ndarray) -> np.ndarray:
