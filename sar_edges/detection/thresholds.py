@@ -140,6 +140,11 @@ def choose_threshold(
     return threshold if false_alarms else max(threshold, info.thresholds.floor)
 
 
+def raise_odds(threshold: float | np.ndarray, factor: float | np.ndarray) -> np.ndarray:
+    """The thresholds whose odds are `factor` times as high."""
+    return np.divide(threshold, threshold + (1 - threshold) / factor)
+
+
 def border_thresholds(
     info: "ModelInfo", speckle: Speckle, false_alarms: float | None, threshold: float
 ) -> dict[int, float]:
@@ -150,7 +155,7 @@ def border_thresholds(
     # Where the floor decides, it may be high enough for the border too.
     needed = min(threshold, table.threshold(speckle, false_alarms or DEFAULT_FALSE_ALARMS))
     rises = table.border_rises(speckle)
-    raised = needed / (needed + (1 - needed) * np.exp(-rises))
+    raised = raise_odds(needed, np.exp(rises))
     return {
         depth: float(high)
         for depth, high, rise in zip(BORDER_DEPTHS, raised, rises, strict=False)

@@ -12,6 +12,7 @@ from sar_edges.detection.runners import Runner
 from sar_edges.detection.streaming import Planes
 from sar_edges.detection.strip import INVALID, STRONGEST
 from sar_edges.detection.thinning import demote, find_ridges
+from sar_edges.detection.thresholds import raise_odds
 from sar_edges.detection.tiling import Tile
 from sar_edges.models.metadata import ModelInfo
 
@@ -54,8 +55,7 @@ class TileDetector:
         for rim, high in rims:
             demote(graded["grades"][rim], graded["strength"][rim], high)
         if holed:
-            high = self.thresholds[tile.columns.low : tile.columns.high]
-            raised = high / (high + (1 - high) / NODATA_ODDS)
+            raised = raise_odds(self.thresholds[tile.columns.low : tile.columns.high], NODATA_ODDS)
             demote(graded["grades"], graded["strength"], raised * _near_nodata(planes["valid"]))
         return graded
 
