@@ -14,7 +14,7 @@ import torch
 import sar_edges
 from bench.ground import complex_rows
 from bench.measure import Row, best_of, run
-from sar_edges.detection.runners import count_cores, has_bfloat16
+from sar_edges.machine import count_cores, has_bfloat16
 from sar_edges.models.model import EdgeModel, build_model
 from sar_edges.models.spec import ModelSpec
 from sar_edges.models.weights import save_model

@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 
 from bench.inputs import Inputs
 from bench.measure import Row, Usage, run, sar_edges
-from sar_edges.detection.runners import count_cores
+from sar_edges.machine import count_cores
 
 TOUZI = "otbcli_EdgeExtraction"
 CHIP_SIDE = 256

@@ -21,7 +21,7 @@ from PIL import Image
 from scipy import io, ndimage
 
 from sar_edges.datasets import list_samples
-from sar_edges.detection.runners import count_cores
+from sar_edges.machine import count_cores
 from sar_edges.simulation.augmentation import PRESETS, inner_rectangle
 
 PAPER = PRESETS["bsds"]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
-from sar_edges.detection.runners import count_cores
+from sar_edges.machine import count_cores
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

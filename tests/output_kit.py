@@ -8,10 +8,10 @@ from scipy import ndimage
 from skimage.draw import circle_perimeter, line
 from skimage.morphology import thin
 
-from sar_edges.detection.strip import Strip
 from sar_edges.outputs import WriteOptions, open_writer
 from sar_edges.scenes import Scene
 from sar_edges.scenes.geolocation import ControlPoint, Geolocation, from_control_points
+from sar_edges.strip import Strip
 
 UTM_GRID = Affine(10, 0, 500_000, 0, -10, 5_000_000)
 UTM = Geolocation.from_transform("EPSG:32631", UTM_GRID)

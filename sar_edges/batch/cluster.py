@@ -22,9 +22,9 @@ from sar_edges.batch.worker import WorkerDiedError
 from sar_edges.detection.job import Detector, JobOptions
 from sar_edges.detection.runners import choose_device
 from sar_edges.detection.settings import Settings
-from sar_edges.detection.strip import Strip
 from sar_edges.errors import SarEdgesError, UsageError
 from sar_edges.scenes import Scene, Source, open_scene
+from sar_edges.strip import Strip
 
 try:
     import distributed

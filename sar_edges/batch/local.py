@@ -17,7 +17,8 @@ from sar_edges.batch.report import Outcome
 from sar_edges.batch.tally import Tally
 from sar_edges.batch.task import Task, run_task
 from sar_edges.batch.worker import Worker, WorkerDiedError
-from sar_edges.detection.runners import choose_device, count_cores
+from sar_edges.detection.runners import choose_device
+from sar_edges.machine import count_cores
 
 SMALL_PIXELS = 16_000_000
 CORES_PER_LARGE_SCENE = 8  # beyond this, one scene's reading no longer keeps up

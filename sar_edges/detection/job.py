@@ -13,7 +13,6 @@ import numpy as np
 
 import sar_edges
 from sar_edges.detection.settings import Settings
-from sar_edges.detection.strip import INVALID, Strip
 from sar_edges.detection.thresholds import choose_threshold
 from sar_edges.errors import OutputError, UsageError
 from sar_edges.files import check_writable, clear_leftovers, publish, scratch_folder
@@ -22,6 +21,7 @@ from sar_edges.outputs import KINDS, WriteOptions, open_strength_writer, open_wr
 from sar_edges.scenes import ReadOptions, Scene, Source, is_remote, open_scene
 from sar_edges.scenes.paths import base_name
 from sar_edges.speckle import Speckle
+from sar_edges.strip import INVALID, Strip
 
 if TYPE_CHECKING:
     from sar_edges.detection.plan import Plan

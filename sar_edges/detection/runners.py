@@ -1,10 +1,8 @@
 """The ways to run a model on one tile, and the choice between them."""
 
 import os
-import sys
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,6 +11,7 @@ import numpy as np
 
 from sar_edges.detection.settings import Settings
 from sar_edges.errors import UsageError
+from sar_edges.machine import has_bfloat16
 from sar_edges.models.metadata import ModelInfo, model_info
 
 if TYPE_CHECKING:
@@ -28,15 +27,6 @@ _NVIDIA_DRIVERS = (
     "/usr/lib/wsl/lib/libcuda.so",
     "C:/Windows/System32/nvcuda.dll",
 )
-
-
-def count_cores() -> int:
-    """The cores that this process may use, within a container's quota too."""
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    with suppress(OSError, ValueError):
-        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
-        cores = min(cores, -(-quota // period))
-    return cores
 
 
 def choose_device(info: ModelInfo, device: str) -> str:
@@ -82,13 +72,6 @@ def _load(
     from sar_edges.models.weights import load_model
 
     return TorchRunner(load_model(path, alpha), device, reduced, threads)
-
-
-def has_bfloat16() -> bool:
-    """Whether the processor multiplies bf16 itself. Emulated, it is far slower than fp32."""
-    with suppress(OSError):
-        return not {"avx512_bf16", "amx_bf16"}.isdisjoint(Path("/proc/cpuinfo").read_text().split())
-    return False
 
 
 def open_session(graph: bytes, threads: int) -> "InferenceSession":

@@ -10,11 +10,11 @@ from sar_edges.detection.channels import combine
 from sar_edges.detection.linking import link
 from sar_edges.detection.runners import Runner
 from sar_edges.detection.streaming import Planes
-from sar_edges.detection.strip import INVALID, STRONGEST
 from sar_edges.detection.thinning import demote, find_ridges
 from sar_edges.detection.thresholds import raise_odds
 from sar_edges.detection.tiling import Tile
 from sar_edges.models.metadata import ModelInfo
+from sar_edges.strip import INVALID, STRONGEST
 
 NODATA_REACH = 24
 NODATA_ODDS = 4.5  # flat one-look speckle reached 3.3 times a threshold's odds within that reach

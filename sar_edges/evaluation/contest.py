@@ -12,9 +12,9 @@ from typing import Any
 import torch
 
 from sar_edges.datasets import list_samples
-from sar_edges.detection.runners import count_cores
 from sar_edges.errors import OutputError, SarEdgesError, UsageError
 from sar_edges.files import atomic_output
+from sar_edges.machine import count_cores
 from sar_edges.models.metadata import model_info
 from sar_edges.recipes import check_recipe, load_recipe
 from sar_edges.training.recipe import Recipe

@@ -6,8 +6,8 @@ from typing import Literal
 from torch import Tensor, nn
 
 from sar_edges.models.layers import AtrousPyramid, Fusion, check_choice, conv, rectified
+from sar_edges.models.losses import balanced_cross_entropy, dice
 from sar_edges.models.vgg import Vgg16, VggNetwork, reduced_width
-from sar_edges.training.losses import balanced_cross_entropy, dice
 
 
 class Gate(nn.Module):

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from torch import Tensor, nn
 
 from sar_edges.models.layers import AtrousPyramid, Fusion, cascades, conv, rectified, scaled
+from sar_edges.models.losses import balanced_cross_entropy, weighted
 from sar_edges.models.rcf import Rcf
 from sar_edges.models.vgg import reduced_width
-from sar_edges.training.losses import balanced_cross_entropy, weighted
 
 
 class Bdcn(Rcf):

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from sar_edges.models.layers import conv, scaled
+from sar_edges.models.losses import tracing, weighted
 from sar_edges.models.rcf import Rcf
-from sar_edges.training.losses import tracing, weighted
 
 
 class _GroupNorm(nn.GroupNorm):

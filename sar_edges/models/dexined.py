@@ -5,8 +5,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from sar_edges.models.layers import Fusion, conv, rectified, scaled, transposed
+from sar_edges.models.losses import balanced_cross_entropy, weighted
 from sar_edges.models.network import Network
-from sar_edges.training.losses import balanced_cross_entropy, weighted
 
 
 def _normalised(layer: nn.Conv2d) -> nn.Sequential:

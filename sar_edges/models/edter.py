@@ -9,9 +9,9 @@ from torch import Tensor, nn
 
 from sar_edges.errors import ModelError
 from sar_edges.models.layers import check_choice, conv, rectified, scaled, transposed
+from sar_edges.models.losses import balanced_cross_entropy, weighted
 from sar_edges.models.network import Network
 from sar_edges.models.vit import HEADS, Vit
-from sar_edges.training.losses import balanced_cross_entropy, weighted
 
 PATHS = 8
 

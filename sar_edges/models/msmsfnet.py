@@ -7,8 +7,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from sar_edges.models.layers import Fusion, cascades, conv, rectified, scaled, upsample
+from sar_edges.models.losses import balanced_cross_entropy, weighted
 from sar_edges.models.network import Network
-from sar_edges.training.losses import balanced_cross_entropy, weighted
 
 ACROSS, DOWN = (1, 3), (3, 1)
 

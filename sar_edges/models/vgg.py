@@ -6,8 +6,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from sar_edges.models.layers import conv, rectified, scaled, upsample
+from sar_edges.models.losses import balanced_cross_entropy
 from sar_edges.models.network import Network
-from sar_edges.training.losses import balanced_cross_entropy
 
 DEPTHS = (2, 2, 3, 3, 3)
 

@@ -6,12 +6,12 @@ from itertools import pairwise
 
 import numpy as np
 
-from sar_edges.detection.strip import Strip
 from sar_edges.outputs.polylines import Polylines
 from sar_edges.outputs.projection import in_degrees, locate, on_earth, project
 from sar_edges.outputs.tracing import Tracer
 from sar_edges.outputs.writer import Job
 from sar_edges.scenes.earth import LONLAT, to_cartesian, unwrap, wrap
+from sar_edges.strip import Strip
 
 TOLERANCE = 0.5  # pixels
 LONGEST_SEGMENT = 256  # pixels; what is straight in the image is not quite so on the map

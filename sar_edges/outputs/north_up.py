@@ -14,7 +14,6 @@ from affine import Affine
 from rasterio.crs import CRS
 
 from sar_edges.detection.linking import LINK_REACH, STRONG, link
-from sar_edges.detection.strip import INVALID, NO_EDGE, Strip
 from sar_edges.errors import OutputError
 from sar_edges.outputs.blocks import RowBlocks
 from sar_edges.outputs.cog import TILE, Cog
@@ -24,6 +23,7 @@ from sar_edges.outputs.writer import Job
 from sar_edges.scenes import Scene
 from sar_edges.scenes.earth import unwrap
 from sar_edges.scenes.scene import check_size
+from sar_edges.strip import INVALID, NO_EDGE, Strip
 
 _BLOCK_HEIGHT = 128
 

@@ -3,11 +3,11 @@
 import numpy as np
 from PIL import Image, PngImagePlugin
 
-from sar_edges.detection.strip import INVALID, STRONGEST, Strip
 from sar_edges.errors import UsageError
 from sar_edges.outputs.blocks import RowBlocks
 from sar_edges.outputs.colours import edge_colours
 from sar_edges.outputs.writer import Job
+from sar_edges.strip import INVALID, STRONGEST, Strip
 
 LONGEST_SIDE = 3000
 SMALL_SIDE = 1024  # below it, oblong pixels are stretched rather than averaged

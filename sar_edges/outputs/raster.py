@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from sar_edges.detection.strip import INVALID, NO_EDGE, STRONGEST, Strip
 from sar_edges.errors import UsageError
 from sar_edges.outputs.cog import Band, Cog
 from sar_edges.outputs.colours import edge_colours
 from sar_edges.outputs.writer import Encoder, Job
+from sar_edges.strip import INVALID, NO_EDGE, STRONGEST, Strip
 
 
 def _stronger(one: np.ndarray, other: np.ndarray) -> np.ndarray:

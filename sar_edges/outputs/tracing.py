@@ -10,9 +10,9 @@ from collections.abc import Callable
 import numpy as np
 from numba import njit
 
-from sar_edges.detection.strip import STRONGEST
 from sar_edges.outputs.blocks import RowBlocks
 from sar_edges.outputs.polylines import Polylines
+from sar_edges.strip import STRONGEST
 
 BLOCK_HEIGHT = 256
 MAX_WAITING = 1_000_000  # pixels of unfinished chains; beyond it they are cut, to bound memory

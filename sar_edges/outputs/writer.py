@@ -16,8 +16,8 @@ from sar_edges.names import printable
 from sar_edges.outputs.options import WriteOptions
 
 if TYPE_CHECKING:
-    from sar_edges.detection.strip import Strip
     from sar_edges.scenes import Scene
+    from sar_edges.strip import Strip
 
 # Each extension's module, which has a function `create(job) -> Encoder` and is imported on use.
 KINDS = {

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from sar_edges.detection.runners import has_bfloat16
 from sar_edges.errors import RecipeError
+from sar_edges.machine import has_bfloat16
 from sar_edges.models.front_ends import LocalRatio
 from sar_edges.models.model import EdgeModel
 from sar_edges.models.weights import load_model

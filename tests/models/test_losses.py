@@ -5,7 +5,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sar_edges.training.losses import balanced_cross_entropy, dice, tracing, weighted
+from sar_edges.models.losses import balanced_cross_entropy, dice, tracing, weighted
 
 
 def row(*values):

@@ -10,7 +10,7 @@ from sar_edges.recipes import load_recipe
 from sar_edges.training.recipe import Recipe
 from sar_edges.training.start import fresh_model
 
-PAPERS = Path(__file__).parents[1] / "models/papers"
+PAPERS = Path(__file__).parents[2] / "models/papers"
 BASE = """
 [model]
 architecture = "hed"

@@ -18,7 +18,7 @@ from sar_edges.models.weights import load_model
 from sar_edges.recipes import check_recipe, load_recipe
 from sar_edges.training.recipe import Recipe
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 SEA = np.s_[320:420, 10:380], np.s_[330:480, 950:1390], np.s_[420:490, 520:900]
 
 

@@ -151,7 +151,7 @@ def test_an_undivided_source_joins_the_training_split(bsds, tmp_path, simulate):
 
 
 def test_procedural_scenes_need_no_data(simulate):
-    recipe = Path(__file__).parents[1] / "simulation/procedural-iw.toml"
+    recipe = Path(__file__).parents[2] / "simulation/procedural-iw.toml"
     options = ["--set", "procedural.count=3", "--set", "procedural.size=64", "--overwrite"]
     pairs = [each.read(LabelRule(soft=True)) for each in simulate(recipe, *options)]
     amplitudes, labels = np.swapaxes(pairs, 0, 1)
@@ -172,7 +172,7 @@ def test_settings_that_procedural_scenes_cannot_take_are_named(cli, tmp_path, op
 
 
 def test_the_recipes_of_the_project_are_valid():
-    paths = list((Path(__file__).parents[1] / "simulation").glob("*.toml"))
+    paths = list((Path(__file__).parents[2] / "simulation").glob("*.toml"))
     assert paths and all(load_recipe(path, SetRecipe) for path in paths)
 
 
@@ -300,7 +300,7 @@ def test_foreign_newer_and_truncated_files_are_refused(bsds, simulate, tmp_path)
 
 
 def test_procedural_scenes_are_never_quantised_or_clipped(simulate):
-    recipe = Path(__file__).parents[1] / "simulation/procedural-iw.toml"
+    recipe = Path(__file__).parents[2] / "simulation/procedural-iw.toml"
     options = ["--set", "procedural.count=30", "--set", "procedural.size=32"]
     for scene in simulate(recipe, *options, "--set", "dtype=float32"):
         assert len(np.unique(scene.read_amplitude())) > 0.99 * 32**2

@@ -10,11 +10,11 @@ from output_kit import UTM, UTM_GRID, drawn, pieces, scene_of, slanted, tangle, 
 from rasterio.warp import transform
 from scipy import ndimage
 
-from sar_edges.detection.strip import Strip
 from sar_edges.errors import OutputError, UsageError
 from sar_edges.outputs import WriteOptions, open_strength_writer, tiff
 from sar_edges.outputs.blocks import RowBlocks
 from sar_edges.scenes.geolocation import ControlPoint, Geolocation
+from sar_edges.strip import Strip
 from sar_edges.window import Window
 
 

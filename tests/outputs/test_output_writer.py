@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from output_kit import UTM, scene_of, slanted, tangle, write
 
-from sar_edges.detection.strip import Strip
 from sar_edges.errors import OutputError, UsageError
 from sar_edges.outputs import WriteOptions, open_strength_writer, open_writer, writer
+from sar_edges.strip import Strip
 
 KINDS = [
     ("e.tif", {}),

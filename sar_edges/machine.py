@@ -1,0 +1,22 @@
+"""What the machine offers this process."""
+
+import os
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+
+def count_cores() -> int:
+    """The cores that this process may use, within a container's quota too."""
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    with suppress(OSError, ValueError):
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+        cores = min(cores, -(-quota // period))
+    return cores
+
+
+def has_bfloat16() -> bool:
+    """Whether the processor multiplies bf16 itself. Emulated, it is far slower than fp32."""
+    with suppress(OSError):
+        return not {"avx512_bf16", "amx_bf16"}.isdisjoint(Path("/proc/cpuinfo").read_text().split())
+    return False
