@@ -16,7 +16,9 @@ class Strip:
     row: int  # counted from the top of the window
     edges: np.ndarray  # uint8 (H, W): NO_EDGE, 1..STRONGEST or INVALID
     strength: np.ndarray | None = None  # float32 (H, W) in 0..1, not thinned; 0 where invalid
-    amplitude: np.ndarray | None = None  # float32 (H, W), of the first channel; 0 where invalid
+    # float32 (H, W): the root of the known channels' mean intensity; 0 where invalid
+    amplitude: np.ndarray | None = None
+    channels: np.ndarray | None = None  # float32 (C, H, W) amplitude; NaN where not known
 
     @property
     def height(self) -> int:

@@ -42,6 +42,7 @@ def detect_strips(
     rows: range | None = None,
     strength: bool = False,
     amplitude: bool = False,
+    channels: bool = False,
 ) -> Generator[Strip, None, None]:
     """Yield the edges of the scene's window from top to bottom, reading each row once.
 
@@ -54,7 +55,9 @@ def detect_strips(
     down = Axis(window.row + rows.start, window.row + rows.stop, scene.shape[0])
     across = Axis(window.col, window.col + window.width, scene.shape[1])
     extras = {"strength": strength, "amplitude": amplitude}
-    kept = {name: np.float32 for name, wanted in extras.items() if wanted}
+    kept: dict[str, Any] = {name: np.float32 for name, wanted in extras.items() if wanted}
+    if channels:
+        kept["channels"] = (np.float32, scene.channels)
     threads = settings.threads or count_cores()
     plan = plan or make_plan(scene, settings)
 
@@ -105,7 +108,11 @@ def _graded(
 
     def grade(tile: Tile, planes: Planes) -> Planes:
         graded = detector.grade(tile, planes, keep_strength="strength" in kept)
-        return {**graded, "amplitude": planes["amplitude"][0]}
+        if "amplitude" in kept:
+            graded["amplitude"] = np.sqrt(np.square(planes["amplitude"], dtype=float).mean(0))
+        if "channels" in kept:
+            graded["channels"] = np.where(planes["valid"], planes["amplitude"], np.nan)
+        return graded
 
     workers = layout.workers if threads > 1 and len(rows) * len(columns) > 1 else 0
     dtypes = {"levels": np.uint8, "grades": np.uint8, **kept}

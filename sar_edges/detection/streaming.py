@@ -77,12 +77,12 @@ def map_tiles(
         results = function(tile, cut(held, tile.context))
         place = slice(tile.columns.start - output.window.col, tile.columns.stop - output.window.col)
         for name, plane in output.planes.items():
-            plane[:, place] = results[name][tile.core]
+            plane[..., place] = results[name][..., *tile.core]
 
     def start(span: Span, held: list[Chunk]) -> tuple[Chunk, Iterator[None]]:
         left, right = columns[0].start, columns[-1].stop
         window = Window(left, span.start, right - left, span.stop - span.start)
-        output = Chunk(window, {name: np.empty(window.shape, dtypes[name]) for name in dtypes})
+        output = Chunk(window, {name: _empty(window, dtypes[name]) for name in dtypes})
         tiles = [Tile(span, each) for each in columns]
         return output, (pool.map if workers else map)(partial(fill, output, held), tiles)
 
@@ -103,3 +103,8 @@ def map_tiles(
             yield finish()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def _empty(window: Window, dtype: Any) -> np.ndarray:
+    kind, *depth = dtype if isinstance(dtype, tuple) else (dtype,)
+    return np.empty((*depth, *window.shape), kind)
