@@ -94,9 +94,9 @@ def paired(real: Band, imaginary: Band) -> Band:
 def amplitude_channel(band: Band, scale: str) -> Channel:
     """Read a band as amplitude. Zero fill is told from dark samples alike in every window."""
 
-    def read(window: Window) -> Pixels:
+    def read(window: Window, phase: bool = False) -> Pixels:
         padded = widened(window, kernels.FILL_RUN, kernels.FILL_RUN, band.shape)
-        amplitude = np.empty(padded.shape, np.float32)
+        amplitude = np.empty(padded.shape, np.complex64 if phase else np.float32)
         valid, zero = np.empty(padded.shape, bool), np.empty(padded.shape, bool)
         step = max(_PIECE // padded.width // band.block_rows, 1) * band.block_rows
         for top in range(padded.row - padded.row % step, padded.row + padded.height, step):
@@ -118,7 +118,9 @@ def _convert(
     """Fill in amplitude and where it may be zero fill, and invalidate what is not finite."""
     exact = np.result_type(values, np.float32)
     with np.errstate(all="ignore"):
-        if values.dtype.kind == "c":
+        if amplitude.dtype.kind == "c":
+            amplitude[:] = values
+        elif values.dtype.kind == "c":
             np.abs(values, out=amplitude)
         elif scale == "db":
             np.exp(np.multiply(values, np.log(10) / 20, dtype=float), out=amplitude)

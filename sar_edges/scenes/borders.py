@@ -40,7 +40,7 @@ def without_dark_border(
     depth, end_depth = min(_SIDE_DEPTH, cols), min(_END_DEPTH, rows)
 
     def lead(lines: np.ndarray) -> np.ndarray:
-        ends = np.full(len(lines), -1)
+        ends, lines = np.full(len(lines), -1), np.abs(lines) if lines.dtype.kind == "c" else lines
         for limit in limits:
             ends = np.where(ends < 0, dark_lead(lines, limit), ends)
         return np.where(ends > 0, np.minimum(ends + _RAMP, lines.shape[1]), 0)
@@ -50,12 +50,12 @@ def without_dark_border(
         lines = channel(Window(col, 0 if top else rows - end_depth, width, end_depth))[0].T
         return lead(lines if top else lines[:, ::-1])
 
-    def read(window: Window) -> Pixels:
+    def read(window: Window, phase: bool = False) -> Pixels:
         col, row, width, height = window
         left, right = col < depth, col + width > cols - depth
         first, stop = 0 if left else col, cols if right else col + width
         first, stop = min(first, cols - depth if right else first), max(stop, depth * left)
-        amplitude, valid = channel(Window(first, row, stop - first, height))
+        amplitude, valid = channel(Window(first, row, stop - first, height), phase)
         inside = np.s_[:, col - first : col - first + width]
         leads = [
             lead(amplitude[:, :depth]) - col if left else None,

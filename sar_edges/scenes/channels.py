@@ -51,7 +51,8 @@ def scene_of_bands(
     phrases = [kind, which] if len(bands) > 1 else [kind]
     summary = ", ".join([*phrases, f"{_SCALE_NAMES.get(scale, scale)} ({evidence})"])
     details |= {"bidx": [number for layer in layers for number in layer.numbers], "scale": scale}
-    return Scene(name, bands[0].shape, readers, summary, details=details)
+    is_complex = all(layer.band.is_complex for layer in layers)
+    return Scene(name, bands[0].shape, readers, summary, is_complex=is_complex, details=details)
 
 
 def polarisation_of(text: str) -> str | None:
@@ -123,7 +124,7 @@ def _optical_channel(band: Band) -> Channel:
         raise InputError("an optical model cannot read complex data; choose a SAR model")
     white = full_scale(band.sample.max(initial=255 if band.dtype == np.uint8 else 0))
 
-    def read(window: Window) -> Pixels:
+    def read(window: Window, phase: bool = False) -> Pixels:
         values, valid = band.values(window)
         valid &= np.isfinite(values)
         return np.where(valid, values / np.float32(white), 0).clip(0, 1).astype(np.float32), valid

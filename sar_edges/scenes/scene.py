@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
@@ -23,8 +23,20 @@ MAX_PIXELS = 50_000_000_000
 MAX_BANDS = 4096  # in a file
 MAX_CHANNELS = 256  # read from it
 
-Pixels = tuple[np.ndarray, np.ndarray]  # float32 amplitude, 0 where invalid, and bool validity
-Channel = Callable[[Window], Pixels]  # gives new (H, W) arrays, which the caller may change
+Pixels = tuple[np.ndarray, np.ndarray]  # samples, 0 where invalid, and bool validity
+
+
+class Channel(Protocol):
+    """One polarisation or date. It gives new (H, W) arrays, which the caller may change."""
+
+    def __call__(self, window: Window, phase: bool = False, /) -> Pixels:
+        """Float32 amplitude, or complex64 with `phase`, which only complex data is asked for."""
+
+
+def blank(window: Window, phase: bool = False) -> Pixels:
+    """Pixels of which none is valid."""
+    samples = np.zeros(window.shape, np.complex64 if phase else np.float32)
+    return samples, np.zeros(window.shape, bool)
 
 
 @dataclass
@@ -39,6 +51,8 @@ class Scene:
     geolocation: Geolocation | None = None
     spacing: tuple[float, float] | None = None  # ground metres per row, per column
     speckle_zones: tuple[tuple[int, Speckle], ...] = ()  # by first column; () where unknown
+    is_complex: bool = False  # whether every channel has its phase
+    unit_amplitudes: Sequence[Channel] = ()  # for each channel, how a sigma nought of 1 would read
     files: tuple[str, ...] = ()
     start_time: datetime | None = None  # UTC
     end_time: datetime | None = None
@@ -64,19 +78,39 @@ class Scene:
         return len(self.readers)
 
     def read(self, window: Window) -> Pixels:
-        """Amplitude (channels, H, W) and where all channels are valid (H, W), inside the grid."""
+        """Amplitude (channels, H, W), and where any channel is valid (H, W), inside the grid."""
+        amplitude, known = self.read_channels(window)
+        return amplitude, known[0] if self.channels == 1 else known.any(axis=0)
+
+    def read_channels(self, window: Window, phase: bool = False) -> Pixels:
+        """Samples (channels, H, W), zero where they are not known, and where each is known.
+
+        They are complex64 with `phase` if the scene is complex, and otherwise float32 amplitude.
+        """
+        return self._gather(self.readers, window, phase and self.is_complex)
+
+    def calibration(self, window: Window) -> np.ndarray | None:
+        """The factor (channels, H, W) that turns intensity into sigma nought at known pixels.
+
+        It is None unless the scene is a Sentinel-1 product that has its calibration tables.
+        """
+        if not self.unit_amplitudes:
+            return None
+        factor, known = self._gather(self.unit_amplitudes, window, False)
+        return np.reciprocal(np.square(factor, out=factor), out=factor, where=known)
+
+    def _gather(self, readers: Sequence[Channel], window: Window, phase: bool) -> Pixels:
         if window.intersection(self.grid) != window:
             raise UsageError(f"{window} is not inside the grid of {self.name}, {self.grid}")
-        first, valid = self.readers[0](window)
-        if self.channels == 1:
-            return np.ascontiguousarray(first)[None], np.ascontiguousarray(valid)
-        amplitude = np.empty((self.channels, *window.shape), np.float32)
-        amplitude[0] = first
-        for index, reader in enumerate(self.readers[1:], 1):
-            amplitude[index], also_valid = reader(window)
-            valid = valid & also_valid
-        amplitude *= valid
-        return amplitude, valid
+        each = (reader(window, True) if phase else reader(window) for reader in readers)
+        if len(readers) == 1:
+            first, valid = next(each)
+            return np.ascontiguousarray(first)[None], np.ascontiguousarray(valid)[None]
+        samples = np.empty((len(readers), *window.shape), np.complex64 if phase else np.float32)
+        known = np.empty(samples.shape, bool)
+        for index, pixels in enumerate(each):
+            samples[index], known[index] = pixels
+        return samples, known
 
     def describe(self) -> dict[str, Any]:
         """What was found and how it will be read, as plain values."""

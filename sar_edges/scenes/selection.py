@@ -30,6 +30,10 @@ def stacked(dates: Sequence[Scene]) -> Scene:
     return replace(
         first,
         readers=[reader for date in dates for reader in date.readers],
+        is_complex=all(date.is_complex for date in dates),
+        unit_amplitudes=[unit for date in dates for unit in date.unit_amplitudes]
+        if all(date.unit_amplitudes for date in dates)
+        else (),
         summary=f"a stack of {len(dates)} dates, the first {first.summary}",
         files=tuple(name for date in dates for name in date.files),
         start_time=min((date.start_time for date in dates if date.start_time), default=None),
@@ -59,6 +63,8 @@ def multilooked(scene: Scene, looks: tuple[int, int]) -> Scene:
         shape=shape,
         window=window,
         readers=[_averaged(reader, down, across) for reader in scene.readers],
+        is_complex=False,
+        unit_amplitudes=[_averaged(unit, down, across) for unit in scene.unit_amplitudes],
         summary=f"{scene.summary}, {down} × {across} looks",
         geolocation=scene.geolocation and scene.geolocation.multilooked(looks),
         spacing=scene.spacing and (scene.spacing[0] * down, scene.spacing[1] * across),
@@ -71,7 +77,7 @@ def multilooked(scene: Scene, looks: tuple[int, int]) -> Scene:
 
 
 def _averaged(channel: Channel, down: int, across: int) -> Channel:
-    def read(window: Window) -> Pixels:
+    def read(window: Window, phase: bool = False) -> Pixels:
         amplitude, valid = np.empty(window.shape, np.float32), np.empty(window.shape, bool)
         step = _PIECE_ROWS // down
         for top in range(0, window.height, step):

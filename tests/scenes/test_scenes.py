@@ -65,6 +65,10 @@ def test_complex_data_and_pairs_give_their_modulus(gain, tmp_path):
     pair = np.stack([slc.real, slc.imag])
     for source in (slc, pair, np.moveaxis(pair, 0, -1), write(tmp_path / "iq.tif", pair)):
         assert_amplitude(source, AMPLITUDE * gain)
+        with open_scene(source) as scene, open_scene(source, ReadOptions(looks=(2, 2))) as averaged:
+            assert scene.is_complex and scene.calibration(scene.grid) is None
+            np.testing.assert_array_equal(scene.read_channels(scene.grid, phase=True)[0][0], slc)
+            assert averaged.read_channels(averaged.grid, phase=True)[0].dtype == np.float32
 
 
 def test_a_scale_is_never_guessed(tmp_path):
@@ -191,8 +195,10 @@ def test_a_stack_gives_a_channel_for_each_date(tmp_path):
     paths = [write(tmp_path / f"{i}.tif", date, **UTM) for i, date in enumerate(dates)]
     for source in (dates, paths):
         amplitude, valid = read(source, stack=True, scale="amplitude")
-        assert np.argwhere(~valid).tolist() == [[5, 5]]
-        np.testing.assert_allclose(amplitude, np.where(valid, dates, 0), rtol=1e-6)
+        assert valid.all()  # the other dates have that pixel
+        np.testing.assert_allclose(amplitude, np.nan_to_num(dates), rtol=1e-6)
+        with open_scene(source, ReadOptions(stack=True, scale="amplitude")) as scene:
+            assert np.argwhere(~scene.read_channels(scene.grid)[1]).tolist() == [[1, 5, 5]]
     moved = UTM | {"transform": UTM["transform"] @ Affine.translation(3, 0)}
     for other in (AMPLITUDE[1:], write(tmp_path / "moved.tif", AMPLITUDE, **moved)):
         with pytest.raises(InputError, match="co-registered"):

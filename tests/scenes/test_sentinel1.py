@@ -210,6 +210,36 @@ def test_pixels_do_not_depend_on_the_window(speckled, data, which):
     np.testing.assert_array_equal(part_valid, valid[window.slices])
 
 
+def test_complex_samples_are_joined_as_their_amplitudes_are(speckled):
+    scene, (amplitude, valid) = speckled[0]
+    samples, known = scene.read_channels(scene.grid, phase=True)
+    assert samples.dtype == np.complex64 and samples.imag.any()
+    np.testing.assert_allclose(abs(samples), amplitude, rtol=1e-6)
+    np.testing.assert_array_equal(known[0], valid)
+
+
+@pytest.mark.parametrize("layout", [TWO, GRD])
+def test_calibration_gives_sigma_nought_whatever_was_levelled(tmp_path, layout):
+    path = write_product(tmp_path / "a.SAFE", layout, gains={"IW2": 2}, speckle=False)
+    with open_scene(path) as scene:
+        assert scene.calibration(scene.grid) is None
+    vectors = "".join(
+        f"<calibrationVector><line>{line}</line><pixel>0 2000</pixel>"
+        "<sigmaNought>500 500</sigmaNought></calibrationVector>"
+        for line in (-50, 200, 900)
+    )
+    (path / "annotation/calibration").mkdir()
+    for xml in path.glob("annotation/*.xml"):
+        (xml.parent / f"calibration/calibration-{xml.name}").write_text(
+            f"<calibration><calibrationVectorList>{vectors}</calibrationVectorList></calibration>"
+        )
+    for looks in ((1, 1), (2, 2)):
+        with open_scene(path, ReadOptions(looks=looks)) as scene:
+            amplitude, valid = scene.read(scene.grid)
+            sigma = (amplitude**2 * scene.calibration(scene.grid))[0][valid]
+        assert np.isin(sigma.round(3), np.float32([0.04, 0.16])).mean() > 0.999
+
+
 def test_steps_at_seams_are_levelled(speckled):
     for scene, (amplitude, _) in speckled:
         for seam, _ in scene.speckle_zones[1:]:
@@ -340,6 +370,8 @@ def test_real_products(data_dir):
         assert scene.shape[0] == 12242
     amplitude, valid = read(product("EFA4"), window=(450, 100, 100, 100))
     assert not valid[:, :79].any() and (amplitude[0, :, 79:] == 2).all()
+    with open_scene(product("EFA4")) as scene:
+        assert scene.calibration(Window(9000, 5000, 1, 1)) ** -0.5 == pytest.approx(320, abs=15)
     assert read(product("EFA4"), pol="VH", window=(19000, 5000, 3000, 9))[1].all()
     with pytest.raises(InputError, match=r"7768\.zip.*is empty"):
         read(product("7768"))

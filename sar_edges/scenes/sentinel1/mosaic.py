@@ -1,13 +1,14 @@
 """Joining an SLC's bursts by azimuth time, and its sub-swaths by range time."""
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 
 from sar_edges.errors import InputError
-from sar_edges.scenes.scene import Channel, Pixels, check_size
+from sar_edges.scenes.scene import Channel, Pixels, blank, check_size
 from sar_edges.scenes.sentinel1.annotation import Annotation
 from sar_edges.scenes.sentinel1.seams import FADE, Step, level
 from sar_edges.window import Window
@@ -48,14 +49,15 @@ class Swath:
             if lines[top] < 0:
                 continue
             piece = Window(part.col, part.row + top, width, stop - top).within(window).slices
-            amplitude[piece], valid[piece] = stored(Window(col, int(lines[top]), width, stop - top))
+            source = Window(col, int(lines[top]), width, stop - top)
+            amplitude[piece], valid[piece] = stored(source, amplitude.dtype.kind == "c")
             spans = (self.valid[row + top : row + stop] - col).clip(0).tolist()
             for array in (amplitude[piece], valid[piece]):
                 for line, (first, last) in zip(array, spans, strict=True):
                     line[:first] = line[last:] = 0
 
     def read(self, stored: Channel, window: Window) -> Pixels:
-        pixels = np.zeros(window.shape, np.float32), np.zeros(window.shape, bool)
+        pixels = blank(window)
         self.paste(stored, window, *pixels)
         return pixels
 
@@ -134,8 +136,14 @@ class Mosaic:
         self.cuts = [0, *(sum(overlap) // 2 for overlap in self.overlaps), width]
         self.steps = [self._step(seam) for seam in range(len(self.overlaps))]
 
-    def __call__(self, window: Window) -> Pixels:
-        amplitude, valid = np.zeros(window.shape, np.float32), np.zeros(window.shape, bool)
+    def of(self, stored: Sequence[Channel]) -> "Mosaic":
+        """Other images of the same sub-swaths, joined and levelled just as these are."""
+        other = copy(self)
+        other.stored = stored
+        return other
+
+    def __call__(self, window: Window, phase: bool = False) -> Pixels:
+        amplitude, valid = blank(window, phase)
         for index, (first, stop) in enumerate(pairwise(self.cuts)):
             if part := self._columns(window, first, stop):
                 inside = part.within(window).slices
@@ -146,7 +154,7 @@ class Mosaic:
             for index, span in ((seam + 1, (first, cut)), (seam, (cut, stop))):
                 part = self._columns(window, *span)
                 if part and not valid[inside := part.within(window).slices].all():
-                    spare = np.zeros(part.shape, np.float32), np.zeros(part.shape, bool)
+                    spare = blank(part, phase)
                     self._paste(index, part, *spare)
                     np.copyto(amplitude[inside], spare[0], where=~valid[inside])
                     valid[inside] |= spare[1]

@@ -5,7 +5,7 @@ import re
 import zipfile
 import zlib
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
@@ -26,12 +26,13 @@ _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, Ru
 
 @dataclass(frozen=True)
 class Image:
-    """A measurement TIFF, and its annotation if that is there."""
+    """A measurement TIFF, and its annotation and calibration if they are there."""
 
     swath: str
     pol: str
     tiff: str
     xml: str | None
+    calibration: str = ""  # none, if empty
 
 
 @dataclass
@@ -54,7 +55,8 @@ class Product:
 
     def size(self, member: str) -> int | None:
         if self.archive:
-            return self.archive.getinfo(member).file_size
+            entry = self.archive.NameToInfo.get(member)
+            return entry.file_size if entry else None
         return file_size(self.path(member))
 
     def xml(self, member: str) -> Element:
@@ -91,7 +93,7 @@ def find_product(path: str, resources: ExitStack) -> Product | None:
     if len(roots) > 1:
         raise InputError(f"{path} holds several products; give one of them: {', '.join(roots)}")
     product.manifest = next((m for m in members if m.lower().endswith(_MANIFEST)), None)
-    product.images = _pair(found, only)
+    product.images = [_with_calibration(product, image) for image in _pair(found, only)]
     if only and not (product.manifest or product.images[0].xml or ".safe/" in plain.lower()):
         return None  # a TIFF in some other folder called measurement
     if not product.images and (found or product.manifest or plain.lower().endswith(".safe")):
@@ -132,6 +134,12 @@ def _list(product: Product, only: re.Match[str] | None) -> list[str]:
         found = (_MEMBER.fullmatch(link.get("href", "").removeprefix("./")) for link in links)
         listed += [match.string for match in found if match and not match["root"]][:256]
     return [member for member in listed if product.size(member) is not None]
+
+
+def _with_calibration(product: Product, image: Image) -> Image:
+    folder, _, name = (image.xml or "").rpartition("/")
+    member = f"{folder}/calibration/calibration-{name}"
+    return replace(image, calibration=member) if name and product.size(member) else image
 
 
 def _pair(found: list[re.Match[str]], only: re.Match[str] | None) -> list[Image]:

@@ -13,10 +13,11 @@ from sar_edges.scenes.options import ReadOptions
 from sar_edges.scenes.scene import Channel, Scene, check_size
 from sar_edges.scenes.sentinel1 import locating
 from sar_edges.scenes.sentinel1.annotation import Annotation, parse_annotation
+from sar_edges.scenes.sentinel1.calibration import unit_amplitude
 from sar_edges.scenes.sentinel1.measurement import open_measurement
 from sar_edges.scenes.sentinel1.mosaic import Mosaic, Swath, grid_shape, lay_out, overlaps
 from sar_edges.scenes.sentinel1.product import Image, Product, find_product
-from sar_edges.scenes.sentinel1.seams import level_merged
+from sar_edges.scenes.sentinel1.seams import merged_leveller
 from sar_edges.scenes.terrain import Surface
 from sar_edges.speckle import Speckle
 from sar_edges.window import Window
@@ -36,15 +37,22 @@ def open_sentinel1(path: str, options: ReadOptions, resources: ExitStack) -> Sce
     swaths = lay_out(list(annotations.values()), options.burst)
     first, shape = swaths[0].annotation, grid_shape(swaths)
     check_size(path, shape)
-    readers = []
+    readers: list[Channel] = []
+    units: list[Channel] = []
+    calibrated = all(image.calibration for name in annotations for image in images[name])
     for index, pol in enumerate(pols):
         stored = [
             open_measurement(product, images[name][index].tiff, annotation, resources)
             for name, annotation in annotations.items()
         ]
-        readers.append(
-            Mosaic(swaths, stored) if first.is_complex else _grd(product, first, stored[0], pol)
-        )
+        tables = [unit_amplitude(product, images[name][index].calibration) for name in annotations]
+        if first.is_complex:
+            reader = Mosaic(swaths, stored)
+            pair: tuple[Channel, Channel] = reader, reader.of(tables)
+        else:
+            pair = _grd(product, first, stored[0], tables[0], pol)
+        readers.append(pair[0])
+        units.append(pair[1])
     scene = Scene(
         path,
         shape,
@@ -52,6 +60,8 @@ def open_sentinel1(path: str, options: ReadOptions, resources: ExitStack) -> Sce
         _summary(first, list(annotations), pols, options),
         spacing=(first.pixel_spacing[0], sum(map(_ground_spacing, swaths)) / len(swaths)),
         speckle_zones=_zones(list(annotations), swaths),
+        is_complex=first.is_complex,
+        unit_amplitudes=units if calibrated else (),
         files=_files(product, [image for name in annotations for image in images[name]]),
         start_time=min(each.start for each in annotations.values()),
         end_time=max(each.end for each in annotations.values()),
@@ -117,12 +127,16 @@ def _with_bursts(
     return {name: each for name, each in annotations.items() if counts[name] >= bursts[0]}
 
 
-def _grd(product: Product, annotation: Annotation, stored: Channel, pol: str) -> Channel:
+def _grd(
+    product: Product, annotation: Annotation, stored: Channel, table: Channel, pol: str
+) -> tuple[Channel, Channel]:
+    """A GRD's pixels and its calibration table, both levelled at the seams."""
     limits = grd_limits(product.processor_version(), co_polarised=pol[0] == pol[1])
     channel = without_dark_border(stored, annotation.shape, limits)
     for bounds in list(annotation.merges.values())[1:]:
-        channel = level_merged(channel, stored, annotation.shape, bounds)
-    return channel
+        levelled = merged_leveller(stored, annotation.shape, bounds)
+        channel, table = levelled(channel), levelled(table)
+    return channel, table
 
 
 def _merged_window(path: str, annotation: Annotation, names: Sequence[str]) -> Window:

@@ -6,7 +6,7 @@ to be an edge. Nothing is masked or blended, so speckle and the lines that cross
 """
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -63,13 +63,13 @@ def level(amplitude: np.ndarray, step: np.ndarray, distance: np.ndarray) -> None
     amplitude *= np.exp((step / 2 * np.clip(1 - distance / FADE, 0, 1)).astype(np.float32))
 
 
-def level_merged(
-    channel: Channel, stored: Channel, shape: tuple[int, int], bounds: np.ndarray
-) -> Channel:
-    """Level a seam of a GRD by its stored pixels and the `merges` of the sub-swath right of it."""
+def merged_leveller(
+    stored: Channel, shape: tuple[int, int], bounds: np.ndarray
+) -> Callable[[Channel], Channel]:
+    """What levels a seam of a GRD, by its stored pixels and the `merges` right of the seam."""
     seam = bounds[np.maximum(np.searchsorted(bounds[:, 0], np.arange(shape[0]), "right") - 1, 0), 1]
     if seam.min() < _MERGED_BAND or seam.max() > shape[1] - _MERGED_BAND:
-        return channel
+        return lambda channel: channel
     reach = Window(int(seam.min()) - FADE, 0, int(np.ptp(seam)) + 2 * FADE, shape[0])
 
     def sides(row: int, height: int) -> tuple[np.ndarray, np.ndarray]:
@@ -79,7 +79,7 @@ def level_merged(
 
     step = Step(sides, shape[0], _MERGED_REACH)
 
-    def read(window: Window) -> Pixels:
+    def read(channel: Channel, window: Window, phase: bool = False) -> Pixels:
         amplitude, valid = channel(window)
         if (near := window.intersection(reach)) and valid[near.within(window).slices].any():
             past = np.arange(near.col, near.col + near.width) + 0.5 - seam[near.slices[0], None]
@@ -87,4 +87,4 @@ def level_merged(
             level(amplitude[near.within(window).slices], -np.sign(past) * steps, np.abs(past))
         return amplitude, valid
 
-    return read
+    return lambda channel: partial(read, channel)

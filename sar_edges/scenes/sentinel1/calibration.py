@@ -1,0 +1,44 @@
+"""The calibration table of an image: the digital number that a sigma nought of 1 would have."""
+
+from functools import cache
+
+import numpy as np
+
+from sar_edges.scenes.markup import interpreting, number, numbers
+from sar_edges.scenes.scene import MAX_COLUMNS, MAX_ROWS, Channel, Pixels
+from sar_edges.scenes.sentinel1.product import Product
+from sar_edges.window import Window
+
+
+def unit_amplitude(product: Product, member: str) -> Channel:
+    """The table as an image, to be debursted, levelled and multilooked as the pixels are."""
+
+    @cache
+    def vectors() -> tuple[np.ndarray, list[tuple[np.ndarray, np.ndarray]]]:
+        listed = product.xml(member).findall("calibrationVectorList/calibrationVector")
+        with interpreting(product.path(member)):
+            lines = np.array([number(each, "line", -MAX_ROWS, MAX_ROWS) for each in listed])
+            knots = [
+                (numbers(each, "pixel", 0, MAX_COLUMNS), numbers(each, "sigmaNought", 1e-6))
+                for each in listed
+            ]
+            if not listed or (np.diff(lines) < 0).any() or any(len(x) != len(y) for x, y in knots):
+                raise ValueError("its calibration vectors are incomplete")
+        return lines, knots
+
+    def read(window: Window, phase: bool = False) -> Pixels:
+        lines, knots = vectors()
+        cols = np.arange(window.col, window.col + window.width)
+        at = np.interp(np.arange(window.row, window.row + window.height), lines, range(len(lines)))
+        values = np.empty(window.shape, np.float32)
+        for index in range(int(at[0]), int(at[-1]) + 1):
+            above, below = (
+                np.interp(cols, *knots[min(each, len(knots) - 1)]).astype(np.float32)
+                for each in (index, index + 1)
+            )
+            rows = slice(*np.searchsorted(at, [index, index + 1]))
+            np.multiply(np.float32(at[rows, None] - index), below - above, out=values[rows])
+            values[rows] += above
+        return values, np.ones(window.shape, bool)
+
+    return read
