@@ -2,6 +2,9 @@
 
 import os
 import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 _SCENE_SUFFIXES = {
@@ -9,6 +12,7 @@ _SCENE_SUFFIXES = {
     ".pgm", ".bmp", ".npy", ".mat", ".h5", ".hdf5", ".he5", ".nc", ".dim", ".safe",
 }  # fmt: skip
 _REMOTE = re.compile(r"/vsi|[a-z][a-z0-9+]+://|[A-Z][A-Za-z0-9_]+:[\"/\w]")
+_SYNTAX = '!;?#"{}<\t\n\r'  # what one or other of the libraries reads as more than a name
 MEASUREMENT = re.compile(r"(?:^|/)measurement/[^/.][^/]*\.tiff?$", re.IGNORECASE)
 
 
@@ -49,11 +53,14 @@ def _zip_holds_product(path: Path) -> bool:
 
 def base_name(path: str) -> str:
     """The last part of a path, without a URL's query."""
-    if is_remote(path):
+    if not is_remote(path):
+        return os.path.basename(path.rstrip("/" + os.sep))
+    if "://" in path:
         from urllib.parse import unquote
 
-        path = unquote(path.split("?")[0])
-    return re.split(r"[/\\!]", path.rstrip("/\\"))[-1]
+        path = path.split("?")[0]
+        path = unquote(path.replace("!", "/", 1) if re.match("zip|tar", path) else path)
+    return re.split(r"[/\\]", path.rstrip("/\\"))[-1]
 
 
 def scene_stem(path: str | os.PathLike[str]) -> str:
@@ -61,7 +68,8 @@ def scene_stem(path: str | os.PathLike[str]) -> str:
     text = os.fspath(path) if is_remote(path) else os.path.abspath(path)
     name = base_name(re.sub(r"(?i)[/\\]manifest\.safe(\?.*)?$", "", text))
     stem = name if os.path.isdir(text) else os.path.splitext(name)[0]
-    return re.sub(r'[:"]+', "_", re.sub(r"(?i)\.safe$", "", stem))
+    stem = re.sub(r"(?i)\.(safe|zarr|data)$", "", stem)
+    return re.sub(r'[:"]+', "_", stem) if is_remote(path) else stem
 
 
 def looks_like_sentinel1(path: str) -> bool:
@@ -71,3 +79,27 @@ def looks_like_sentinel1(path: str) -> bool:
     if is_remote(path):
         return bool(MEASUREMENT.search(path.split("?")[0]) or base_name(path).startswith("S1"))
     return os.path.isdir(path) or bool(MEASUREMENT.search(Path(path).absolute().as_posix()))
+
+
+@contextmanager
+def plain_path(path: str | os.PathLike[str], syntax: str = _SYNTAX) -> Iterator[str]:
+    """An absolute path to a local file that GDAL, rasterio and pyogrio all take literally.
+
+    If the path holds any of the characters in `syntax`, it goes through temporary links. A new
+    file must have a plain name, in any folder: write it so, and rename it afterwards.
+    """
+    path = os.path.join(os.getcwd(), path)
+    special = re.compile(f"[{re.escape(syntax)}\ud800-\udfff]")  # those are bytes, not UTF-8
+    if not special.search(path):
+        yield path
+        return
+    folder, name = os.path.split(path)
+    with tempfile.TemporaryDirectory(prefix="sar-edges-") as links:
+        if not special.search(name):
+            os.symlink(folder, os.path.join(links, "folder"), target_is_directory=True)
+            yield os.path.join(links, "folder", name)
+            return
+        for each in os.listdir(folder):
+            if each.startswith(os.path.splitext(name)[0]):  # the file and its sidecars
+                os.symlink(os.path.join(folder, each), os.path.join(links, special.sub("_", each)))
+        yield os.path.join(links, special.sub("_", name))
