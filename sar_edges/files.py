@@ -5,18 +5,21 @@ system releases when a process dies, which tells a dead run's leftovers from a l
 """
 
 import os
+import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from sar_edges.errors import OutputError
+from sar_edges.errors import OutputError, UsageError
 
 _SCRATCH = ".sar-edges-partial-"
 _FLUSHED_BYTES = 1 << 20  # flushing a smaller file would take longer than making it
+# GDAL and SQLite would apply these, left by a replaced file, to the new one.
+_SIDECARS = (".aux.xml", ".ovr", "-wal", "-shm", "-journal")
 
 
 class BusyError(OutputError):
@@ -30,11 +33,48 @@ def atomic_output(path: str | Path, *, overwrite: bool = False) -> Iterator[Path
     if path.parent.name.startswith(_SCRATCH):  # the folder's owner will publish it
         yield path
         return
-    check_writable(path, overwrite=overwrite)
-    _clear_leftovers_once(path.parent)
-    with scratch_folder(path.parent) as scratch:
-        yield scratch / path.name
-        publish(scratch / path.name, path, overwrite=overwrite)
+    with publishing({path: "output"}, overwrite=overwrite) as (partial,):
+        yield partial
+
+
+@contextmanager
+def publishing(
+    roles: Mapping[Path, str], inputs: Collection[str] = (), *, overwrite: bool
+) -> Iterator[dict[Path, str]]:
+    """Give a scratch path, with the same role, for each output. All are published on success."""
+    for path in roles:
+        protect_inputs(path, inputs)
+        check_writable(path, overwrite=overwrite)
+        _clear_leftovers_once(path.parent)
+    with ExitStack() as stack:
+        partials = {
+            path: stack.enter_context(scratch_folder(path.parent)) / path.name for path in roles
+        }
+        yield {partials[path]: role for path, role in roles.items()}
+        for path in reversed(partials):
+            publish(partials[path], path, overwrite=overwrite)
+
+
+def local_path(output: str | os.PathLike[str]) -> Path:
+    """An output's path. Renaming into place needs a file system."""
+    if re.match(r"/vsi|\w\w+://", os.fspath(output)) and not os.path.exists(output):
+        raise UsageError(
+            f"outputs go to a local or mounted disk, not to {output}; upload them after"
+        )
+    return Path(os.path.expanduser(output))
+
+
+def protect_inputs(output: Path, inputs: Iterable[str]) -> None:
+    """Refuse an output that is an input under any name, or one of a product's own files."""
+    if not output.exists():
+        return
+    for path in inputs:
+        if os.path.exists(path) and output.samefile(path):
+            raise OutputError(f"{output} is an input, and is never replaced; write elsewhere")
+    real = output.resolve()
+    for manifest in (folder / "manifest.safe" for folder in real.parents[:3]):
+        if manifest.is_file() and os.fsencode(f'/{real.name}"') in manifest.read_bytes():
+            raise OutputError(f"{output} is part of {manifest.parent.name}; write elsewhere")
 
 
 def check_writable(path: Path, *, overwrite: bool) -> None:
@@ -76,7 +116,15 @@ def publish(partial: Path, path: Path, *, overwrite: bool) -> None:
         else:
             partial.unlink()
             return
+    elif path.exists():
+        _remove_sidecars(path)
     os.replace(partial, path)
+
+
+def withdraw(path: Path) -> None:
+    """Remove an output, and the files that describe it."""
+    _remove_sidecars(path)
+    path.unlink(missing_ok=True)
 
 
 def clear_leftovers(folder: Path) -> None:
@@ -114,6 +162,11 @@ def _remove(scratch: Path) -> None:
         pass
     except OSError:
         shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _remove_sidecars(path: Path) -> None:
+    for sidecar in filter(os.path.isfile, (f"{path}{suffix}" for suffix in _SIDECARS)):
+        os.unlink(sidecar)
 
 
 def _exists(path: Path) -> OutputError:

@@ -19,7 +19,7 @@ from sar_edges.batch.report import Outcome
 from sar_edges.batch.tally import Tally
 from sar_edges.batch.task import Task, portable, run_task
 from sar_edges.batch.worker import WorkerDiedError
-from sar_edges.detection.job import Detector, JobOptions
+from sar_edges.detection.job import JobOptions, StripSource
 from sar_edges.detection.runners import choose_device
 from sar_edges.detection.settings import Settings
 from sar_edges.errors import SarEdgesError, UsageError
@@ -71,13 +71,13 @@ def run_on_cluster(tasks: list[Task], tally: Tally, address: str) -> None:
                 _by_scene(client, tasks, tally, math.inf)
             else:
                 for task in tasks:
-                    detector = by_blocks(client, [task.source], task.options)
+                    blocks = by_blocks(client, [task.source], task.options)
                     progress = partial(tally.advance, task)
-                    tally.finish(task, run_task(task, progress=progress, detector=detector))
+                    tally.finish(task, run_task(task, progress=progress, strip_source=blocks))
             time.sleep(POLL_SECONDS * bool(tally.unfinished()))
 
 
-def by_blocks(client: distributed.Client, sources: list[str], options: JobOptions) -> Detector:
+def by_blocks(client: distributed.Client, sources: list[str], options: JobOptions) -> StripSource:
     """A stand-in for `detect_strips` that has the cluster's workers do blocks of rows."""
     source = list(map(locate, sources)) if len(sources) > 1 else locate(sources[0])
     options = portable(options)

@@ -23,7 +23,7 @@ class Record:
     inputs: list[str]  # a fingerprint of each file read
     model: str  # the weights' checksum
     settings: dict[str, Any]
-    checksums: dict[str, str]  # of "edges" and, if asked for, "strength"
+    checksums: dict[str, str]  # by role: "edges" or "regions", and "strength" if asked for
     tags: dict[str, str]
 
     def dumps(self) -> str:

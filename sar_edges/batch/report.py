@@ -20,11 +20,15 @@ class Outcome:
     """One scene's end. `reason` says how it was read, why it was skipped, or why it failed."""
 
     input: str
-    output: Path
+    outputs: tuple[Path, ...]
     status: Status
     reason: str
     seconds: float = 0.0
     error: SarEdgesError | None = None
+
+    @property
+    def output(self) -> Path:
+        return self.outputs[0]
 
 
 @dataclass(frozen=True)
@@ -61,6 +65,7 @@ class Report:
             {
                 "input": each.input,
                 "output": str(each.output),
+                "outputs": list(map(str, each.outputs)),
                 "status": each.status,
                 "reason": each.reason,
                 "error": each.error and type(each.error).__name__,
@@ -75,7 +80,7 @@ class Report:
         """A line for each output, then for each input that failed, and the totals."""
         shown = [] if failures_only or len(self.outcomes) > _LISTED else self.done + self.skipped
         rows: list[tuple[str, str, str]] = [
-            (each.status, each.output.name, each.reason) for each in shown
+            (each.status, path.name, each.reason) for each in shown for path in each.outputs
         ]
         rows += [(each.status, each.input, each.reason) for each in self.failed]
         if rows:

@@ -1,31 +1,43 @@
 """`sar_edges.detect_batch`: many scenes into a folder."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from sar_edges.batch.inputs import Inputs, find_scenes, locate
+from sar_edges.batch.inputs import find_scenes, locate
 from sar_edges.batch.local import run_here, run_in_workers
 from sar_edges.batch.naming import name_outputs
 from sar_edges.batch.records import checksum
 from sar_edges.batch.report import REPORT_NAME, Outcome, Report
 from sar_edges.batch.tally import Tally
 from sar_edges.batch.task import Task, portable
-from sar_edges.detection.job import JobOptions, Progress, local_path
+from sar_edges.detection.job import JobOptions, Paths, Progress, as_list
 from sar_edges.errors import OutputError, UsageError
-from sar_edges.files import atomic_output, clear_leftovers, scratch_folder
-from sar_edges.outputs import KINDS, output_kind
+from sar_edges.files import atomic_output, clear_leftovers, local_path, scratch_folder
+from sar_edges.outputs import KINDS
 
 _DRIVERS = {".gtiff": ".tif", ".cog": ".tif", ".geotiff": ".tif", ".geopackage": ".gpkg"}
 
 
-def detect_batch(
-    inputs: Inputs,
-    output: str | Path,
+def detect_batch(inputs: Paths, output: Paths, **options: Any) -> Report:
+    """Detect edges in paths, folders, globs and list files, doing only what `output` lacks.
+
+    The options are the command's, with underscores: `format` is one kind of output or several,
+    `strength` is a second folder, and `workers=0` starts no process. A scene that fails is in the
+    report, and does not raise. `progress(done, total)` counts scenes, with fractions for those
+    under way; it and `on_outcome(outcome)` are called in the caller's thread.
+    """
+    return run_batch(JobOptions, inputs, output, **options)
+
+
+def run_batch(
+    product: type[JobOptions],
+    inputs: Paths,
+    output: Paths,
     *,
-    format: str = "tif",
+    format: str | Iterable[str] = "tif",
     strength: str | Path | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
@@ -33,31 +45,33 @@ def detect_batch(
     on_outcome: Callable[[Outcome], None] | None = None,
     **options: Any,
 ) -> Report:
-    """Detect edges in paths, folders, globs and list files, doing only what `output` lacks.
-
-    A scene that fails is in the report, and does not raise. `progress(done, total)` counts scenes,
-    with fractions for those under way; it and `on_outcome` are called in the caller's thread.
-    `strength` is a second folder. `workers=0` starts no process. The other options are those of
-    `sar_edges.detect`, and `overwrite`, `crs`, `min_length` and `creation_options`.
-    """
-    job, suffix = portable(JobOptions.of(**options)), format_suffix(format)
-    output_kind(f"each{suffix}", job.writing)
+    """`detect_batch`, for any product."""
+    job, places = portable(product.of(**options)), _places(output, format)
+    job.check_outputs([Path(f"each{suffix}") for _, suffix in places])
     if workers is not None and (scheduler or not isinstance(workers, int) or workers < 0):
         raise UsageError("--workers is a whole number from 0 up, and does not go with --scheduler")
+    folders = [folder for folder, _ in places]
+    strength_folder = None if strength is None else _folder(strength)
+    if strength_folder in folders:
+        raise UsageError("in a batch, --strength names a folder other than the output")
+    folders += [strength_folder] if strength_folder else []
     found = find_scenes(inputs)
-    folders = _make_folders(output, strength)
-    tasks = _plan(found.scenes, folders, suffix, job)
+    for folder in folders:
+        clear_leftovers(folder)
+        with scratch_folder(folder):  # fails now, and once, if nothing can be written
+            pass
+    tasks = _plan(found.scenes, places, strength_folder, job)
     tally = Tally(tasks, progress, on_outcome)
     _refuse_inputs_as_outputs(tasks, tally)
     try:
         _run(tally, workers, scheduler)
     finally:
-        for folder in folders.values():
+        for folder in folders:
             clear_leftovers(folder)
     report = Report(tally.outcomes(), found.passed_over)
     with (
         suppress(OSError, OutputError),  # on a full disk, the caller still gets the report
-        atomic_output(folders["edges"] / REPORT_NAME, overwrite=True) as partial,
+        atomic_output(folders[0] / REPORT_NAME, overwrite=True) as partial,
     ):
         partial.write_text(report.to_json(), encoding="ascii")
     return report
@@ -72,35 +86,36 @@ def format_suffix(name: str) -> str:
     return suffix
 
 
-def _make_folders(output: str | Path, strength: str | Path | None) -> dict[str, Path]:
-    folders = {"edges": Path(os.path.realpath(local_path(output)))}
-    if strength is not None:
-        folders["strength"] = Path(os.path.realpath(local_path(strength)))
-        if folders["strength"] == folders["edges"]:
-            raise UsageError("in a batch, --strength names a folder other than the output")
-    for folder in folders.values():
-        if folder.suffix.lower() in KINDS and not folder.is_dir():
-            raise UsageError(
-                f"a batch writes into a folder, and {folder.name} names a file; give a folder, "
-                "with --format for the kind of output, or combine the inputs with --stack"
-            )
-    for folder in folders.values():
-        clear_leftovers(folder)
-        with scratch_folder(folder):  # fails now, and once, if nothing can be written
-            pass
-    return folders
+def _places(output: Paths, formats: str | Iterable[str]) -> list[tuple[Path, str]]:
+    """The folder and extension of each of a scene's outputs."""
+    folders = list(map(_folder, as_list(output)))
+    suffixes = list(map(format_suffix, [formats] if isinstance(formats, str) else formats))
+    if len(folders) == len(suffixes):
+        return list(dict.fromkeys(zip(folders, suffixes, strict=True)))
+    if 1 not in (len(folders), len(suffixes)):
+        raise UsageError("with several output folders, give --format once, or once for each")
+    return list(dict.fromkeys((folder, suffix) for folder in folders for suffix in suffixes))
 
 
-def _plan(scenes: list[str], folders: dict[str, Path], suffix: str, job: JobOptions) -> list[Task]:
+def _folder(path: str | os.PathLike[str]) -> Path:
+    folder = Path(os.path.realpath(local_path(path)))
+    if folder.suffix.lower() in KINDS and not folder.is_dir():
+        raise UsageError(
+            f"a batch writes into a folder, and {folder.name} names a file; give a folder, "
+            "with --format for the kind of output, or combine the inputs with --stack"
+        )
+    return folder
+
+
+def _plan(
+    scenes: list[str], places: list[tuple[Path, str]], strength: Path | None, job: JobOptions
+) -> list[Task]:
     sources, model = list(map(locate, scenes)), checksum(job.info.path)
-    outputs = name_outputs(sources, folders["edges"], suffix)
-    tasks = []
-    for name, source, output in zip(scenes, sources, outputs, strict=True):
-        targets = {"edges": output}
-        if "strength" in folders:
-            targets["strength"] = folders["strength"] / f"{output.stem}.tif"
-        tasks.append(Task(name, source, targets, job, model))
-    return tasks
+    named = zip(*(name_outputs(sources, *place) for place in places), strict=True)
+    return [
+        Task(name, source, outputs, strength and strength / f"{outputs[0].stem}.tif", job, model)
+        for name, source, outputs in zip(scenes, sources, named, strict=True)
+    ]
 
 
 def _refuse_inputs_as_outputs(tasks: list[Task], tally: Tally) -> None:
@@ -108,7 +123,7 @@ def _refuse_inputs_as_outputs(tasks: list[Task], tally: Tally) -> None:
     sources = {task.source for task in tasks}
     sources |= {os.path.realpath(source) for source in sources if os.path.islink(source)}
     for task in tasks:
-        for path in sources.intersection(map(str, task.targets.values())):
+        for path in sources.intersection(map(str, task.paths)):
             error = OutputError(f"{path} is an input, and is never replaced; write elsewhere")
             tally.finish(task, task.failure(error))
 

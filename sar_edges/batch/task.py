@@ -12,17 +12,16 @@ from sar_edges.batch.inputs import locate, why_absent
 from sar_edges.batch.naming import belongs_to_another, claim_key, identity
 from sar_edges.batch.records import Record, checksum, fingerprint, read_record, record_path
 from sar_edges.batch.report import Outcome, Status
-from sar_edges.detection.job import (
-    Detector,
-    JobOptions,
-    Progress,
-    Targets,
-    protect_inputs,
-    remove_sidecars,
-    write_results,
-)
+from sar_edges.detection.job import JobOptions, Progress, StripSource, write_results
 from sar_edges.errors import OutputError, SarEdgesError, UsageError
-from sar_edges.files import BusyError, check_writable, publish, scratch_folder
+from sar_edges.files import (
+    BusyError,
+    check_writable,
+    protect_inputs,
+    publish,
+    scratch_folder,
+    withdraw,
+)
 from sar_edges.models.metadata import BUNDLED
 from sar_edges.outputs.stac import item_path, make_item, without_secrets
 from sar_edges.scenes import Scene, open_scene
@@ -34,15 +33,26 @@ class Task:
 
     name: str  # as the user gave it
     source: str
-    targets: Targets
+    outputs: tuple[Path, ...]  # each has a record and a STAC item of its own
+    strength: Path | None  # recorded with the first output
     options: JobOptions
     model: str  # the weights' checksum
+
+    @property
+    def paths(self) -> list[Path]:
+        return [path for output in self.outputs for path in self.assets(output).values()]
+
+    def assets(self, output: Path) -> dict[str, Path]:
+        """The files that an output's record covers, by role."""
+        if self.strength and output == self.outputs[0]:
+            return {self.options.product: output, "strength": self.strength}
+        return {self.options.product: output}
 
     def running(self, **changes: object) -> "Task":
         return replace(self, options=self.options.running(**changes))
 
     def outcome(self, status: Status, reason: str) -> Outcome:
-        return Outcome(without_secrets(self.name), self.targets["edges"], status, reason)
+        return Outcome(without_secrets(self.name), self.outputs, status, reason)
 
     def failure(self, error: Exception) -> Outcome:
         """A failed outcome, whose error is always of one of the library's types."""
@@ -70,7 +80,7 @@ def run_task(
     task: Task,
     max_pixels: float = float("inf"),
     progress: Progress | None = None,
-    detector: Detector | None = None,
+    strip_source: StripSource | None = None,
 ) -> Outcome | None:
     """Bring a scene's outputs up to date. None puts it off, as too large or busy in another run."""
     started = time.monotonic()
@@ -78,13 +88,12 @@ def run_task(
         if reason := why_absent(task.source):
             raise UsageError(reason)
         with ExitStack() as stack:
-            key = claim_key(task.targets["edges"])
             partials = {
-                role: stack.enter_context(scratch_folder(path.parent, key)) / path.name
-                for role, path in task.targets.items()
+                path: stack.enter_context(scratch_folder(path.parent, claim_key(path))) / path.name
+                for path in sorted(task.paths)
             }
             scene = stack.enter_context(open_scene(task.source, task.options.reading))
-            outcome = _update(task, scene, partials, max_pixels, progress, detector)
+            outcome = _update(task, scene, partials, max_pixels, progress, strip_source)
     except BusyError:
         return None
     except Exception as error:  # no scene, however bad, stops the rest
@@ -95,82 +104,108 @@ def run_task(
 def _update(
     task: Task,
     scene: Scene,
-    partials: Targets,
+    partials: dict[Path, Path],
     max_pixels: float,
     progress: Progress | None,
-    detector: Detector | None,
+    strip_source: StripSource | None,
 ) -> Outcome | None:
-    options, output, scratch = task.options, task.targets["edges"], partials["edges"].parent
-    files = options.files(scene)
+    files = task.options.files(scene)
     inputs = [fingerprint(path) for path in files]
-    wanted = Record(identity(task.source), inputs, task.model, options.choices, {}, {})
-    record = read_record(output)
-    present = [
-        path for path in (item_path(output), *task.targets.values()) if os.path.lexists(path)
-    ]
-    for path in present:
-        protect_inputs(path, files)
-        check_writable(path, overwrite=True)
-    if _is_current(task, present, record, wanted) and record:
-        if item_path(output) not in present:
-            publish(_stage_item(task, scene, record, scratch), item_path(output), overwrite=False)
+    present = {output: _present(task, output, files) for output in task.outputs}
+    wanted: dict[Path, Record] = {}
+    for output in task.outputs:
+        settings = task.options.for_output(output).choices
+        fresh = Record(identity(task.source), inputs, task.model, settings, {}, {})
+        record = read_record(output)
+        if not (_is_current(task, output, present[output], record, fresh) and record):
+            wanted[output] = fresh
+        elif item_path(output) not in present[output]:
+            item = _stage_item(task, scene, output, record, partials[output].parent)
+            publish(item, item_path(output), overwrite=False)
+    if not wanted:
         return task.outcome("skipped", "its input, model and settings are unchanged")
     if scene.window.width * scene.window.height * scene.channels > max_pixels:
         return None
 
-    summary = write_results(scene, options, partials, progress, detector)
-    checksums = {role: checksum(path) for role, path in partials.items()}
-    record = replace(wanted, checksums=checksums, tags=summary.tags)
-    item = _stage_item(task, scene, record, scratch)
-    (scratch / "record").write_text(record.dumps(), encoding="ascii")
-    # In this order, a kill leaves no output without its record, and no item without its output.
-    for path in present:
-        remove_sidecars(path)
-        path.unlink(missing_ok=True)
-    record_path(output).parent.mkdir(exist_ok=True)
-    publish(scratch / "record", record_path(output), overwrite=True)
-    for role, path in reversed(task.targets.items()):
-        publish(partials[role], path, overwrite=False)
-    publish(item, item_path(output), overwrite=False)
+    roles = {partials[path]: role for each in wanted for role, path in task.assets(each).items()}
+    summary = write_results(scene, task.options, roles, progress, strip_source)
+    for output, record in wanted.items():
+        idle = task.options.choices.keys() - record.settings.keys()
+        tags = {name: tag for name, tag in summary.tags.items() if name not in idle}
+        _publish(task, scene, output, replace(record, tags=tags), partials, present[output])
     return task.outcome("done", str(summary))
 
 
-def _is_current(task: Task, present: list[Path], record: Record | None, wanted: Record) -> bool:
+def _publish(
+    task: Task,
+    scene: Scene,
+    output: Path,
+    record: Record,
+    partials: dict[Path, Path],
+    outdated: list[Path],
+) -> None:
+    assets, scratch = task.assets(output), partials[output].parent
+    checksums = {role: checksum(partials[path]) for role, path in assets.items()}
+    record = replace(record, checksums=checksums)
+    item = _stage_item(task, scene, output, record, scratch)
+    (scratch / "record").write_text(record.dumps(), encoding="ascii")
+    # In this order, a kill leaves no output without its record, and no item without its output.
+    for path in outdated:
+        withdraw(path)
+    record_path(output).parent.mkdir(exist_ok=True)
+    publish(scratch / "record", record_path(output), overwrite=True)
+    for path in reversed(assets.values()):
+        publish(partials[path], path, overwrite=False)
+    publish(item, item_path(output), overwrite=False)
+
+
+def _present(task: Task, output: Path, inputs: list[str]) -> list[Path]:
+    """An output's files that exist. Refuses any that could never be replaced."""
+    present = list(filter(os.path.lexists, (item_path(output), *task.assets(output).values())))
+    for path in present:
+        protect_inputs(path, inputs)
+        check_writable(path, overwrite=True)
+    return present
+
+
+def _is_current(
+    task: Task, output: Path, present: list[Path], record: Record | None, wanted: Record
+) -> bool:
     """Whether nothing is left to make. Refuses what is in the way and may not be replaced."""
     if not present:
         return False
-    output, overwrite = task.targets["edges"], task.options.writing.overwrite
     if belongs_to_another(record, task.source):
         raise OutputError(
             f"{output} was taken by another input meanwhile; run again for a new name"
         )
-    objection = _objection(task, present, record, wanted)
+    assets, overwrite = task.assets(output), task.options.writing.overwrite
+    objection = _objection(assets, present, record, wanted)
     if objection and not overwrite:
         raise OutputError(f"{objection}; pass --overwrite to replace it")
     if objection or record is None:
         return False
     outdated = overwrite and record.tags.get("software") != f"sar-edges {sar_edges.__version__}"
-    return not outdated and all(path in present for path in task.targets.values())
+    return not outdated and all(path in present for path in assets.values())
 
 
 def _objection(
-    task: Task, present: list[Path], record: Record | None, wanted: Record
+    assets: dict[str, Path], present: list[Path], record: Record | None, wanted: Record
 ) -> str | None:
     """Why a file that is there is not what this task would make."""
-    for role, path in task.targets.items():
+    for role, path in assets.items():
         if path not in present:
             continue
+        if record and (difference := record.difference(wanted)):
+            return f"{path} exists, but {difference}"
         if record is None or role not in record.checksums:
             return f"{path} exists, and no batch recorded making it"
-        if difference := record.difference(wanted):
-            return f"{path} exists, but {difference}"
         if not path.is_file() or checksum(path) != record.checksums[role]:
             return f"{path} exists, but has been changed since it was made"
     return None if record else f"{present[0]} exists, and no batch recorded making it"
 
 
-def _stage_item(task: Task, scene: Scene, record: Record, scratch: Path) -> Path:
+def _stage_item(task: Task, scene: Scene, output: Path, record: Record, scratch: Path) -> Path:
     provenance = {**record.tags, **record.settings, "model_sha256": record.model}
-    item = make_item(scene, task.source, task.targets, record.checksums, provenance)
+    item = make_item(scene, task.source, task.assets(output), record.checksums, provenance)
     (scratch / "item").write_text(json.dumps(item), encoding="ascii")
     return scratch / "item"

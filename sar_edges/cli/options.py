@@ -1,6 +1,6 @@
 """Options that several commands share."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -10,3 +10,8 @@ Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Device = Annotated[
     str, typer.Option(metavar="D", help="cpu, cuda, cuda:N, or auto for a GPU where there is one.")
 ]
+
+
+def option(metavar: str, text: str, *flags: str) -> Any:
+    """An option whose help text states its own default."""
+    return typer.Option(*flags, metavar=metavar, help=text, show_default=False)

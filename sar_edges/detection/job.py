@@ -1,70 +1,105 @@
 """One scene to its files: all checks first, then reader, pipeline and writers in one pass."""
 
 import os
-import re
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, get_type_hints
 
 import numpy as np
 
 import sar_edges
 from sar_edges.detection.settings import Settings
 from sar_edges.detection.thresholds import choose_threshold
-from sar_edges.errors import OutputError, UsageError
-from sar_edges.files import check_writable, clear_leftovers, publish, scratch_folder
+from sar_edges.errors import UsageError
+from sar_edges.files import local_path, publishing
 from sar_edges.models.metadata import ModelInfo, model_info
 from sar_edges.outputs import KINDS, WriteOptions, open_strength_writer, open_writer, output_kind
-from sar_edges.scenes import ReadOptions, Scene, Source, is_remote, open_scene
+from sar_edges.outputs.writer import APPLIES_TO
+from sar_edges.scenes import ReadOptions, Scene, Source, open_scene
 from sar_edges.scenes.paths import base_name
 from sar_edges.speckle import Speckle
-from sar_edges.strip import INVALID, Strip
+from sar_edges.strip import Strip
 
 if TYPE_CHECKING:
     from sar_edges.detection.plan import Plan
 
 Progress = Callable[[float, float], None]  # done, total
-Detector = Callable[..., Generator[Strip, None, None]]  # called as `detect_strips` is
-Targets = dict[str, Path]  # "edges" and, if asked for, "strength"
+StripSource = Callable[..., Generator[Strip, None, None]]  # called as `detect_strips` is
+Strips = Callable[..., Iterator[Strip]]  # takes the planes that are wanted, as `strength=True`
+Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
-# GDAL and SQLite would apply these, left by a replaced file, to the new one.
-_SIDECARS = (".aux.xml", ".ovr", "-wal", "-shm", "-journal")
+
+class Output(NamedTuple):
+    """A file to write, with the options and tags that apply to its kind."""
+
+    path: Path
+    options: WriteOptions
+    tags: dict[str, str]
 
 
 @dataclass(frozen=True)
 class JobOptions:
-    """All that a user chooses, but for the paths."""
+    """All that a user chooses, but for the paths.
+
+    The product is edges. A subclass makes another: it adds its own group of options as a field,
+    and overrides `write`.
+    """
 
     settings: Settings
     reading: ReadOptions
     writing: WriteOptions
 
+    product: ClassVar[str] = "edges"
+    refused: ClassVar[tuple[str, ...]] = ()  # shared options that mean nothing for the product
+
     @classmethod
-    def of(cls, **options: Any) -> "JobOptions":
+    def of(cls, **options: Any) -> Self:
         """Sort keywords, named as the command's options, and check them against the model."""
-        groups = (Settings, ReadOptions, WriteOptions)
-        names = [[field.name for field in fields(group)] for group in groups]
-        known = [name for group in names for name in group]
-        if unknown := [name for name in options if name not in known]:
-            raise UsageError(f"no option {unknown[0]!r}; choose from {', '.join(known)}")
-        chosen = [{name: options[name] for name in group if name in options} for group in names]
-        settings = Settings(**chosen[0])
-        info = model_info(settings.model, settings.alpha)
-        if settings.threshold is None:
-            choose_threshold(info, Speckle(), settings.false_alarms)
-        reading = ReadOptions(**{**chosen[1], "optical": info.spec.front_end == "optical"})
-        return cls(settings, reading, WriteOptions(**chosen[2]))
+        types = get_type_hints(cls)
+        groups = {group.name: types[group.name] for group in fields(cls)}
+        home = {field.name: name for name, group in groups.items() for field in fields(group)}
+        known = [name for name in home if name not in ("optical", *cls.refused)]
+        chosen: dict[str, dict[str, Any]] = {name: {} for name in groups}
+        for name, value in options.items():
+            if name not in known:
+                raise UsageError(f"no option {name!r}; choose from {', '.join(known)}")
+            if value is not None:
+                chosen[home[name]][name] = value
+        job = cls(**{name: group(**chosen[name]) for name, group in groups.items()})
+        info = job.info
+        if job.settings.threshold is None:
+            choose_threshold(info, Speckle(), job.settings.false_alarms)
+        return replace(job, reading=replace(job.reading, optical=info.spec.front_end == "optical"))
 
     @property
     def info(self) -> ModelInfo:
         return model_info(self.settings.model, self.settings.alpha)
 
-    def running(self, **changes: Any) -> "JobOptions":
+    def running(self, **changes: Any) -> Self:
         """The same job with other `Settings`, such as `threads` or `device`."""
         return replace(self, settings=replace(self.settings, **changes))
+
+    def for_output(self, path: Path) -> Self:
+        """The same job without the options that do not apply to this kind of file."""
+        kind, defaults = KINDS.get(path.suffix.lower()), WriteOptions()
+        idle = {
+            name: getattr(defaults, name) for name in APPLIES_TO if kind not in APPLIES_TO[name]
+        }
+        return replace(self, writing=replace(self.writing, **idle))
+
+    def check_outputs(self, paths: Sequence[Path]) -> None:
+        """Refuse an unknown kind of file, and an option that applies to none of the outputs."""
+        if not paths:
+            raise UsageError("no output is named; give at least one")
+        applied = [self.for_output(path).writing for path in paths]
+        for path, options in zip(paths, applied, strict=True):
+            output_kind(path, options)
+        for name, given in vars(self.writing).items():
+            if all(getattr(options, name) != given for options in applied):
+                output_kind(paths[0], replace(applied[0], **{name: given}))
 
     @cached_property
     def choices(self) -> dict[str, Any]:
@@ -73,17 +108,55 @@ class JobOptions:
         ignored |= {"tile"} if self.info.tile_independent else set()
         chosen = {
             field.name: getattr(group, field.name)
-            for group in (self.settings, self.reading, self.writing)
+            for group in (getattr(self, each.name) for each in fields(self))
             for field in fields(group)
             if field.name not in ignored and getattr(group, field.name) != field.default
         }
         chosen |= {name: base_name(chosen[name]) for name in ("dem", "geoid") if name in chosen}
+        chosen |= {"product": self.product} if self.product != JobOptions.product else {}
         return {name: np.asarray(value).tolist() for name, value in sorted(chosen.items())}
 
     def files(self, scene: Scene) -> list[str]:
         """Every file that the scene's result depends on, but for the model's."""
         terrain = filter(None, (self.reading.dem, self.reading.geoid))
         return list(dict.fromkeys([*scene.files, *terrain]))
+
+    def tags(self, scene: Scene, plan: "Plan") -> dict[str, str]:
+        """What an output says of how it was made."""
+        tags = {
+            "software": f"sar-edges {sar_edges.__version__}",
+            "source": base_name(scene.name),
+            "read_as": scene.summary,
+            "model": plan.info.name,
+            **self.choices,
+        }
+        if "threshold" not in self.refused:
+            thresholds = dict.fromkeys(f"{zone.threshold:.4g}" for zone in plan.zones)
+            tags["threshold"] = ", ".join(thresholds)
+        texts = {
+            name: " ".join(map(str, tag)) if isinstance(tag, list) else str(tag)
+            for name, tag in tags.items()
+        }
+        # A file's name need not be valid text.
+        return {name: text.encode(errors="replace").decode() for name, text in texts.items()}
+
+    def output(self, path: Path, scene: Scene, plan: "Plan") -> Output:
+        job = self.for_output(path)
+        return Output(path, job.writing, job.tags(scene, plan))
+
+    def write(self, scene: Scene, strips: Strips, outputs: Sequence[Output]) -> dict[str, int]:
+        """Write every output from one pass over the strips, and count what was found."""
+        marked = 0
+        with ExitStack() as stack:
+            writers = [
+                stack.enter_context(open_writer(path, scene, options, tags))
+                for path, options, tags in outputs
+            ]
+            for strip in strips(amplitude=any(writer.needs_amplitude for writer in writers)):
+                for writer in writers:
+                    writer.write(strip)
+                marked += int(np.count_nonzero(strip.is_edge))
+        return {"edge_pixels": marked}
 
 
 @dataclass(frozen=True)
@@ -92,133 +165,96 @@ class Summary:
 
     tags: dict[str, str]
     shape: tuple[int, int]
-    edge_pixels: int
     valid_pixels: int
+    found: dict[str, int]  # counts by plural name, such as "edge_pixels"
 
     def __str__(self) -> str:
-        found = f"{self.edge_pixels:,} edge pixels" if self.valid_pixels else "no valid pixel"
+        counts = (
+            f"{count:,} {name.replace('_', ' ').removesuffix('s' * (count == 1))}"
+            for name, count in self.found.items()
+        )
+        found = " and ".join(counts) if self.valid_pixels else "no valid pixel"
+        threshold = f" at threshold {self.tags['threshold']}" if "threshold" in self.tags else ""
         return (
             f"{self.tags['read_as']}; {found} in {self.shape[1]} × {self.shape[0]} "
-            f"by {self.tags['model']} at threshold {self.tags['threshold']}"
+            f"by {self.tags['model']}{threshold}"
         )
 
 
 def detect_to_file(
     source: Source,
-    output: str | Path,
+    output: Paths,
     options: JobOptions,
     *,
     strength: str | Path | None = None,
     progress: Progress | None = None,
-    detector: Detector | None = None,
+    strip_source: StripSource | None = None,
 ) -> Summary:
-    """Write a scene's edges, and its strength if asked. Neither appears until both are complete."""
-    targets = {"edges": local_path(output)}
-    output_kind(output, options.writing)
+    """Write a scene's outputs, and its strength if asked. None appears until all are complete."""
+    paths = output_paths(output, strength, options)
+    with (
+        open_scene(source, options.reading) as scene,
+        publishing(paths, options.files(scene), overwrite=options.writing.overwrite) as partials,
+    ):
+        return write_results(scene, options, partials, progress, strip_source)
+
+
+def output_paths(output: Paths, strength: str | Path | None, job: JobOptions) -> dict[Path, str]:
+    """Check the names that a user gave. Each path's role is the job's product, or "strength"."""
+    paths = list(map(local_path, as_list(output)))
+    job.check_outputs(paths)
+    roles = dict.fromkeys(paths, job.product)
     if strength is not None:
-        targets["strength"] = local_path(strength)
-        if KINDS.get(targets["strength"].suffix.lower()) != "raster":
+        paths.append(local_path(strength))
+        roles[paths[-1]] = "strength"
+        if KINDS.get(paths[-1].suffix.lower()) != "raster":
             raise UsageError(f"--strength writes a GeoTIFF; end {strength} in .tif")
-        if os.path.realpath(strength) == os.path.realpath(output):
-            raise UsageError(f"--strength and --output are both {output}; give each its own name")
-    overwrite = options.writing.overwrite
-    with open_scene(source, options.reading) as scene, ExitStack() as stack:
-        for path in targets.values():
-            protect_inputs(path, options.files(scene))
-            check_writable(path, overwrite=overwrite)
-            clear_leftovers(path.parent)
-        partials = {
-            role: stack.enter_context(scratch_folder(path.parent)) / path.name
-            for role, path in targets.items()
-        }
-        summary = write_results(scene, options, partials, progress, detector)
-        for role, path in reversed(targets.items()):
-            if overwrite and path.exists():
-                remove_sidecars(path)
-            publish(partials[role], path, overwrite=overwrite)
-    return summary
+    places = list(map(os.path.realpath, paths))
+    for path, place in zip(paths, places, strict=True):
+        if places.count(place) > 1:
+            raise UsageError(f"two outputs are both {path}; give each its own name")
+    return roles
+
+
+def as_list(paths: Paths) -> list[str | os.PathLike[str]]:
+    return [paths] if isinstance(paths, str | os.PathLike) else list(paths)
 
 
 def write_results(
     scene: Scene,
-    options: JobOptions,
-    targets: Targets,
+    job: JobOptions,
+    paths: Mapping[Path, str],
     progress: Progress | None = None,
-    detector: Detector | None = None,
+    strip_source: StripSource | None = None,
+    plan: "Plan | None" = None,
 ) -> Summary:
-    """Run the pipeline over an open scene, into files that the caller will publish."""
+    """Run the pipeline over a scene, into files that the caller will publish."""
     # Deferred, as a batch's parent process needs no compiled kernels.
     from sar_edges.detection.pipeline import detect_strips
     from sar_edges.detection.plan import make_plan
 
-    plan = make_plan(scene, options.settings)
-    tags = _tags(scene, options, plan)
-    marked = invalid = 0
+    plan = plan or make_plan(scene, job.settings)
+    outputs = [job.output(path, scene, plan) for path in paths if paths[path] == job.product]
+    valid = 0
     with ExitStack() as stack:
-        openers = {"edges": open_writer, "strength": open_strength_writer}
-        writers = [
-            stack.enter_context(openers[role](path, scene, options.writing, tags))
-            for role, path in targets.items()
+        strength_writers = [
+            stack.enter_context(open_strength_writer(path, scene, options, tags))
+            for path, options, tags in (
+                job.output(path, scene, plan) for path in paths if paths[path] == "strength"
+            )
         ]
-        strips = (detector or detect_strips)(
-            scene,
-            options.settings,
-            plan=plan,
-            strength="strength" in targets,
-            amplitude=writers[0].needs_amplitude,
-        )
-        for strip in stack.enter_context(closing(strips)):
-            for writer in writers:
-                writer.write(strip)
-            marked += int(np.count_nonzero(strip.edges))
-            invalid += int(np.count_nonzero(strip.edges == INVALID))
-            if progress:
-                progress(strip.row + strip.height, scene.window.height)
-    height, width = scene.window.shape
-    return Summary(tags, (height, width), marked - invalid, height * width - invalid)
 
+        def strips(**planes: bool) -> Iterator[Strip]:
+            nonlocal valid
+            planes |= {"strength": True} if strength_writers else {}
+            source = (strip_source or detect_strips)(scene, job.settings, plan=plan, **planes)
+            for strip in stack.enter_context(closing(source)):
+                for writer in strength_writers:
+                    writer.write(strip)
+                valid += int(np.count_nonzero(strip.valid))
+                yield strip
+                if progress:
+                    progress(strip.row + strip.height, scene.window.height)
 
-def local_path(output: str | Path) -> Path:
-    """An output's path. Renaming into place needs a file system."""
-    if re.match(r"/vsi|\w\w+://", os.fspath(output)) and is_remote(output):
-        raise UsageError(
-            f"outputs go to a local or mounted disk, not to {output}; upload them after"
-        )
-    return Path(os.path.expanduser(output))
-
-
-def protect_inputs(output: Path, inputs: Iterable[str]) -> None:
-    """Refuse an output that is an input under any name, or one of a product's own files."""
-    if not output.exists():
-        return
-    for path in inputs:
-        if os.path.exists(path) and output.samefile(path):
-            raise OutputError(f"{output} is an input, and is never replaced; write elsewhere")
-    real = output.resolve()
-    for manifest in (folder / "manifest.safe" for folder in real.parents[:3]):
-        if manifest.is_file() and os.fsencode(f'/{real.name}"') in manifest.read_bytes():
-            raise OutputError(f"{output} is part of {manifest.parent.name}; write elsewhere")
-
-
-def remove_sidecars(output: Path) -> None:
-    """Remove what describes an output that is about to be replaced."""
-    for sidecar in filter(os.path.isfile, (f"{output}{suffix}" for suffix in _SIDECARS)):
-        os.unlink(sidecar)
-
-
-def _tags(scene: Scene, options: JobOptions, plan: "Plan") -> dict[str, str]:
-    thresholds = dict.fromkeys(f"{zone.threshold:.4g}" for zone in plan.zones)
-    tags = {
-        "software": f"sar-edges {sar_edges.__version__}",
-        "source": base_name(scene.name),
-        "read_as": scene.summary,
-        "model": plan.info.name,
-        **options.choices,
-        "threshold": ", ".join(thresholds),
-    }
-    texts = {
-        name: " ".join(map(str, tag)) if isinstance(tag, list) else str(tag)
-        for name, tag in tags.items()
-    }
-    # A file's name need not be valid text.
-    return {name: text.encode(errors="replace").decode() for name, text in texts.items()}
+        found = job.write(scene, strips, outputs)
+    return Summary(job.tags(scene, plan), scene.window.shape, valid, found)

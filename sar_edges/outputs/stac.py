@@ -40,14 +40,14 @@ def make_item(
     checksums: Mapping[str, str],
     provenance: Mapping[str, Any],
 ) -> dict[str, Any]:
-    """The item of the output `assets["edges"]`. It lies beside it, and its links are relative."""
+    """The item of the first asset. It lies beside it, and its links are relative."""
     import pystac
 
-    output = assets["edges"]
+    product, output = next(iter(assets.items()))
     software, version = provenance["software"].split()
     properties = {
         "processing:software": {software: version},
-        "processing:lineage": f"Edges of {provenance['source']}, by {provenance['model']}",
+        "processing:lineage": "{} of {source}, by {model}".format(product.title(), **provenance),
         **{f"sar_edges:{key}": value for key, value in provenance.items() if key != "software"},
         "sar_edges:datetime_from": "acquisition" if scene.start_time else "file",
     }

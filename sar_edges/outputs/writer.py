@@ -27,6 +27,12 @@ KINDS = {
     ".geojson": "geojson",
     ".png": "picture",
 }
+# The options that only some kinds take.
+APPLIES_TO = {
+    "crs": ("raster", "geopackage", "geojson"),
+    "min_length": ("geopackage", "geojson"),
+    "creation_options": ("raster",),
+}
 _SPOOLED_IN_MEMORY = 1 << 22
 
 
@@ -77,12 +83,9 @@ def output_kind(path: str | Path, options: WriteOptions) -> str:
     name, kind = Path(path).name, KINDS.get(Path(path).suffix.lower())
     if kind is None:
         raise UsageError(f"cannot tell what to write to {name}; end it in {', '.join(KINDS)}")
-    for flag, given, kinds in (
-        ("--crs", options.crs, ("raster", "geopackage", "geojson")),
-        ("--min-length", options.min_length, ("geopackage", "geojson")),
-        ("--co", options.creation_options, ("raster",)),
-    ):
-        if given and kind not in kinds:
+    for option, kinds in APPLIES_TO.items():
+        if getattr(options, option) and kind not in kinds:
+            flag = "--co" if option == "creation_options" else f"--{option.replace('_', '-')}"
             suffixes = ", ".join(suffix for suffix in KINDS if KINDS[suffix] in kinds)
             raise UsageError(f"{flag} does not apply to {name}, only to {suffixes}")
     if options.crs:

@@ -166,6 +166,43 @@ def test_formats_share_a_folder(name, suffix):
     assert {f"s00.{suffix}", f"s00.{suffix}.json", "s00.tif.json"} < set(os.listdir("out"))
 
 
+def test_several_formats_come_from_one_pass_and_resume_apart(monkeypatch):
+    passes, write = [], task.write_results
+    monkeypatch.setattr(task, "write_results", lambda *a: passes.append(len(a[2])) or write(*a))
+    batch("in", "out", format=["png", "gpkg"], crs="EPSG:4326")
+    assert passes == [2, 2]
+    for kind, options in (("png", {}), ("gpkg", {"crs": "EPSG:4326"})):
+        batch("in", "apart", format=kind, **options)
+    assert contents(Path("out")) == contents(Path("apart"))
+    passes.clear()
+    report = batch("in", ["out", "rasters"], format=["png", "tif"])
+    assert passes == [1, 1]
+    assert report.done[0].outputs == (Path.cwd() / "out/s00.png", Path.cwd() / "rasters/s00.tif")
+
+
+def test_records_that_version_0_3_wrote_still_count():
+    batch("in/s00.tif", "out", threshold=0.4)
+    record = {
+        "format_version": 1,
+        "source": os.path.realpath("in/s00.tif"),
+        "inputs": [records.fingerprint("in/s00.tif")],
+        "model": records.checksum(model_path("gr")),
+        "settings": {"threshold": 0.4},
+        "checksums": {"edges": records.checksum("out/s00.tif")},
+        "tags": {"software": "sar-edges 0.3.0", "source": "s00.tif", "model": "gr"},
+    }
+    Path("out/.sar-edges/s00.tif.json").write_text(json.dumps(record))
+    assert batch("in/s00.tif", "out", threshold=0.4).skipped
+
+
+def test_outputs_are_named_after_inputs_with_odd_names():
+    stems = ["s1!a", "s1\\a", "a;b", "a:b", "a?b#c", "100%41", "[a]", " a "]
+    for stem in stems:
+        shutil.copy("in/s00.tif", Path("in", f"{stem}.tif"))
+    report = batch("in", "Done!")
+    assert sorted(each.output.stem for each in report.done) == sorted([*stems, "s00", "s01"])
+
+
 def test_workers_do_small_scenes_first_and_agree_with_this_process(monkeypatch):
     write_scene("in/large.tif", (700, 90))
     monkeypatch.setattr(local, "SMALL_PIXELS", 10_000)

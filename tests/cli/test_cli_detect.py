@@ -40,6 +40,17 @@ def test_a_scene_gives_tagged_files_and_a_closing_line(detect, scene):
     assert os.listdir("new") == ["côtes.tif"]
 
 
+def test_a_repeated_output_writes_each_with_the_options_that_suit_it(detect, scene, tmp_path):
+    lines = ("--crs", "EPSG:4326")
+    run = detect(scene, "-o", "a/e.png", "-o", "a/e.gpkg", *lines, "--strength", "a/s.tif")
+    assert "wrote a/e.png, a/e.gpkg and a/s.tif" in run.err
+    detect(scene, "-o", "b/e.png")
+    detect(scene, "-o", "b/e.gpkg", *lines, "--strength", "b/s.tif")
+    assert contents(tmp_path / "a") == contents(tmp_path / "b")
+    assert detect(scene, "-o", "a/new.tif", "-o", "a/e.png").code == 1
+    assert not os.path.exists("a/new.tif")
+
+
 def test_quiet_json_and_a_glob_of_one_scene(detect, scene):
     run = detect("sc*.tif", "-o", "e.png", "-q", "--json")
     assert (run.code, run.err) == (0, "")
@@ -107,7 +118,10 @@ def test_no_image_of_a_product_is_replaced(detect, tmp_path):
         (("-o", "e.tif", "--strength", "s.png"), "GeoTIFF"),
         (("-o", "e.tif", "--format", "gpkg"), "end e.tif in .gpkg"),
         (("-o", "out/", "--format", "shp"), "geojson"),
-        (("-o", "out/", "--min-length", 5), "does not apply"),
+        (("-o", "out/", "-f", "png", "--crs", "utm"), "does not apply"),
+        (("-o", "e.png", "-o", "e.gpkg", "--co", "COMPRESS=LZW"), "does not apply"),
+        (("-o", "e.tif", "-o", "./e.tif"), "own name"),
+        (("-o", "e.tif", "-o", "out/"), "names a file"),
         (("-o", "out/", "--false-alarms", 0.9), "between"),
         (("-o", "out/", "--workers", -1), "--workers"),
         (("-o", "out/", "--strength", "out"), "other than"),
