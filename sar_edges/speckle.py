@@ -43,6 +43,10 @@ class Spectrum:
         """The intensity `lag` samples from a point target, as a share of its peak."""
         return self._transform(lag, power=1) ** 2
 
+    def whitening(self) -> np.ndarray:
+        """The `whitening_taps` for speckle with this spectrum."""
+        return whitening_taps(np.array([self._transform(lag, 2) for lag in range(WHITENING_LAGS)]))
+
     def _transform(self, lag: float, power: int) -> float:
         frequencies = ((np.arange(128) + 0.5) / 128 - 0.5) * self.bandwidth
         weights = self.weights(frequencies) ** power
@@ -77,3 +81,25 @@ SENSORS: dict[str, Spectra] = {
     "stripmap": (Spectrum(0.727, 0.75), Spectrum(0.890, 0.75)),
     "iw-grd": (Spectrum(0.483, 0.70), Spectrum(0.500, 0.75)),
 }
+
+WHITENING_REACH = 3  # taps to each side
+WHITENING_LAGS = 9
+
+
+def whitening_taps(correlations: np.ndarray) -> np.ndarray:
+    """A short, even filter that flattens the spectrum of complex speckle, and keeps its power.
+
+    `correlations` are those of the complex samples at the first WHITENING_LAGS lags, from 0.
+    Undoing the processor's window makes neighbours more nearly independent, which adds looks.
+    """
+    frequencies = (np.arange(64) + 0.5) / 128
+    waves = np.cos(2 * np.pi * np.outer(frequencies, np.arange(WHITENING_LAGS)))
+    waves[:, 1:] *= 2
+    power, waves = np.maximum(waves @ correlations, 0), waves[:, : WHITENING_REACH + 1]
+    # Outside the band there is only rounding noise, which must not be amplified.
+    in_band = np.minimum(power / 0.4, 1)
+    shaped = waves * np.sqrt(power)[:, None]
+    normal = shaped.T @ (shaped * in_band[:, None]) + 0.005 * waves.T @ waves
+    taps = np.linalg.solve(normal, shaped.T @ in_band)
+    taps /= np.sqrt(np.mean(power * (waves @ taps) ** 2) / power.mean())
+    return np.concatenate([taps[:0:-1], taps])

@@ -1,6 +1,7 @@
 """The networks that can be built, by name. Importing this does not import torch."""
 
 ARCHITECTURES = {
+    "joint": "sar_edges.models.joint:Joint",
     "compact": "sar_edges.models.compact:Compact",
     "msmsfnet": "sar_edges.models.msmsfnet:Msmsfnet",
     "msmsfnet-bdcn": "sar_edges.models.msmsfnet:MsmsfnetBdcn",

@@ -30,7 +30,7 @@ def bundled_models() -> list[dict[str, Any]]:
 
 def trainable_models() -> list[dict[str, Any]]:
     """Each network's optical and GR- form, with its parameters at width 1."""
-    specs = {"compact": ModelSpec("compact", "ratio")}
+    specs = {"joint": ModelSpec("joint", "phase-ratio"), "compact": ModelSpec("compact", "ratio")}
     for name in ARCHITECTURES:
         if name not in specs:
             specs |= {name: ModelSpec(name, "optical"), f"gr-{name}": ModelSpec(name, "gr")}

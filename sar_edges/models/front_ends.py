@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from sar_edges.models.spec import MAX_LOG_RATIO, gr_reach
+from sar_edges.models.spec import INPUT_RANGE, MAX_LOG_RATIO, gr_reach
 
 TINY = 1e-30
 
@@ -127,6 +127,39 @@ class WideRatio(LocalRatio):
         return torch.cat([*self._ratios(amplitude, valid, self._enlarged(near)), level], 1)
 
 
+class PhaseRatio(FrontEnd):
+    """Ratios to a local mean of the amplitude and of the whitened amplitude, all within ±4.
+
+    The mean is of fourth roots, so that a ship does not darken the sea round it.
+    """
+
+    CELL, CELLS, WIDE_CELLS = 8, 5, 7
+    channels = 4
+    margin = CELL * (CELLS // 2 + 1)
+    alignment = 2 * CELL
+
+    def forward(self, amplitude: Tensor, valid: Tensor, whitened: Tensor) -> tuple[Tensor, Tensor]:
+        """The ratios, and at 1/16 of the size each cell's brightness against 112² pixels."""
+        total, known = (functional.avg_pool2d(plane, self.CELL) for plane in (amplitude, valid))
+        roots = (total / known.clamp_min(TINY)).sqrt().sqrt() * known
+        inverse = self._mean(roots, known, self.CELLS) ** -4
+        inverse = functional.interpolate(inverse, scale_factor=self.CELL, mode="bilinear")
+        ratio, sharp = amplitude * inverse, (whitened * inverse).clamp_max(INPUT_RANGE)
+        capped = ratio.clamp_max(INPUT_RANGE)
+        # Invalid pixels are 0 in every channel, as a convolution's padding is. No valid pixel is.
+        logarithm = ((ratio + 0.03).log() * valid).clamp_max(INPUT_RANGE)
+        power = (0.5 * sharp * sharp).clamp_max(INPUT_RANGE)
+        ratios = torch.cat([capped, logarithm, sharp - capped, power], 1)
+
+        roots, known = (functional.avg_pool2d(plane, 2) for plane in (roots, known))
+        brightness = roots / self._mean(roots, known, self.WIDE_CELLS) - known
+        return ratios, (12 * brightness).clamp(-INPUT_RANGE, INPUT_RANGE)
+
+    def _mean(self, roots: Tensor, known: Tensor, side: int) -> Tensor:
+        total, share = (functional.avg_pool2d(each, side, 1, side // 2) for each in (roots, known))
+        return (total / share.clamp_min(TINY)).clamp_min(1e-7)
+
+
 class Optical(FrontEnd):
     """RGB or grey in 0..255 to BGR less ImageNet's mean."""
 
@@ -145,6 +178,7 @@ class Optical(FrontEnd):
 FRONT_ENDS: dict[str, type[FrontEnd]] = {
     "ratio": LocalRatio,
     "wide-ratio": WideRatio,
+    "phase-ratio": PhaseRatio,
     "gr": GrChannels,
     "optical": Optical,
 }

@@ -10,6 +10,7 @@ from torch.nn import functional
 from sar_edges.errors import ModelError
 from sar_edges.models.architectures import ARCHITECTURES
 from sar_edges.models.front_ends import FRONT_ENDS, FrontEnd, GradientByRatio
+from sar_edges.models.joint import Joint
 from sar_edges.models.network import Network
 from sar_edges.models.spec import DEFAULT_ALPHA, ModelSpec
 
@@ -41,7 +42,7 @@ class EdgeModel(nn.Module):
 
     def for_inference(self) -> "EdgeModel":
         """The same detector, with its network frozen and made faster. This one is left as it is."""
-        return EdgeModel(self.spec, self.front_end, self.network.for_inference()).eval()
+        return type(self)(self.spec, self.front_end, self.network.for_inference()).eval()
 
     def features(self, image: Tensor, valid: Tensor) -> Tensor:
         """The network's input, for a size that is a multiple of `alignment`."""
@@ -65,6 +66,52 @@ class EdgeModel(nn.Module):
         return torch.sigmoid(self.logits(image, valid)[-1].float())
 
 
+class JointModel(EdgeModel):
+    """Maps the channels of an image, which are dates or polarisations, to one map of strength.
+
+    `valid` may differ between channels. `whitened` is the amplitude after the processor's window
+    was undone, which only complex data allow.
+    """
+
+    network: Joint
+
+    def logits(
+        self, image: Tensor, valid: Tensor | None = None, whitened: Tensor | None = None
+    ) -> list[Tensor]:
+        valid = torch.ones_like(image) if valid is None else valid.to(image.dtype)
+        planes = [image, valid, image if whitened is None else whitened]
+        if torch.jit.is_tracing():  # exported graphs take one channel of an aligned size
+            return self.network(*self._inputs(*planes))
+        count, channels, height, width = image.shape
+        padding = (0, -width % self.alignment, 0, -height % self.alignment)
+        planes = [each.expand_as(image).flatten(0, 1)[:, None] for each in planes]
+        planes = [functional.pad(each, padding) for each in planes] if any(padding) else planes
+        if channels == 1:
+            fused = self.network(*self._inputs(*planes))[-1]
+        else:
+            sums = [each.unflatten(0, (count, channels)).sum(1) for each in self.terms(*planes)]
+            fused = self.network.from_sums(sums)
+        return [fused[..., :height, :width]]
+
+    def forward(
+        self, image: Tensor, valid: Tensor | None = None, whitened: Tensor | None = None
+    ) -> Tensor:
+        return torch.sigmoid(self.logits(image, valid, whitened)[-1].float())
+
+    def terms(self, image: Tensor, valid: Tensor, whitened: Tensor) -> list[Tensor]:
+        """What one channel of an aligned size adds to the sums that `from_sums` takes."""
+        return self.network.terms(*self._inputs(image, valid, whitened), valid)
+
+    def from_sums(self, *sums: Tensor) -> Tensor:
+        """The strength, from the `terms` of all the channels added up."""
+        return torch.sigmoid(self.network.from_sums(sums).float())
+
+    def _inputs(self, image: Tensor, valid: Tensor, whitened: Tensor) -> tuple[Tensor, Tensor]:
+        with torch.autocast(image.device.type, enabled=False):
+            ratios, brightness = self.front_end(image, valid, whitened)
+        return ratios.contiguous(memory_format=torch.channels_last), brightness
+
+
 def build_model(spec: ModelSpec) -> EdgeModel:
     """A model with fresh weights."""
     if spec.architecture == "gr":
@@ -75,10 +122,12 @@ def build_model(spec: ModelSpec) -> EdgeModel:
     ):
         if name not in known:
             raise ModelError(f"unknown {kind} {name!r}; choose from {', '.join(known)}")
+    if (spec.architecture == "joint") != (spec.front_end == "phase-ratio"):
+        raise ModelError("the architecture joint and the front end phase-ratio go only together")
     front_end = FRONT_ENDS[spec.front_end]()
     network_class = pkgutil.resolve_name(ARCHITECTURES[spec.architecture])
     try:
         network = network_class(front_end.channels, spec.width, **spec.options)
     except (TypeError, ValueError, OverflowError, RuntimeError) as error:
         raise ModelError(f"wrong options for {spec.architecture}: {error}") from error
-    return EdgeModel(spec, front_end, network)
+    return (JointModel if isinstance(network, Joint) else EdgeModel)(spec, front_end, network)

@@ -4,11 +4,12 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-FrontEndName = Literal["ratio", "wide-ratio", "gr", "optical"]
+FrontEndName = Literal["ratio", "wide-ratio", "phase-ratio", "gr", "optical"]
 
 DEFAULT_ALPHA = 4.0
 # The means of two half-windows differ by at most this log ratio, so that zeros stay finite.
 MAX_LOG_RATIO = 9.0
+INPUT_RANGE = 4.0  # the joint network's inputs lie within this of 0
 
 
 @dataclass(frozen=True)

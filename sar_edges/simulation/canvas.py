@@ -6,13 +6,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+THIN = 4.5  # a stripe of fewer pixels is one edge, along its middle; its sides cannot be told apart
+
 
 class Canvas:
     """A batch of square scenes that layers of ground are painted on, in dB.
 
     `steps` holds the piecewise constant part, whose jumps are the true edges. `seen` is what the
-    radar sees: the same, with texture, slopes and softened transitions. Values that are drawn per
-    scene have shape (count, 1, 1).
+    radar sees: the same, with thin stripes, texture, slopes and softened transitions. Values that
+    are drawn per scene have shape (count, 1, 1).
     """
 
     def __init__(
@@ -31,6 +33,8 @@ class Canvas:
         self.seen = torch.zeros_like(self.steps)
         self.busy = self.uniform(-0.4, 1.4).clamp(0, 1)  # 0 for plain farmland
         self.scatterers = torch.zeros_like(self.steps)  # point targets per pixel
+        self.stripes = torch.zeros_like(self.steps)  # a ridge of each thin stripe's contrast
+        self.farmed = torch.ones_like(self.steps)  # the fields that nothing has covered
 
     def uniform(self, low: float = 0, high: float = 1, shape: tuple[int, ...] = (1, 1)) -> Tensor:
         unit = torch.rand(self.count, *shape, generator=self.generator, device=self.device)
@@ -78,12 +82,26 @@ class Canvas:
         """Lay ground of `level` dB where `cover` is 1. `soft` is the cover as the radar sees it."""
         self.steps = torch.lerp(self.steps, level, cover)
         self.seen = torch.lerp(self.seen, level + texture, cover if soft is None else soft)
-        self.scatterers = self.scatterers * (1 - cover)
+        bare = 1 - cover
+        self.scatterers, self.stripes = self.scatterers * bare, self.stripes * bare
+        self.farmed = self.farmed * bare
 
     def shift(self, step: Tensor, seen: Tensor | None = None) -> None:
         """Brighten by `step` dB, keeping what lies below."""
         self.steps = self.steps + step
         self.seen = self.seen + (step if seen is None else seen)
+
+    def stripe(self, offset: Tensor, width: Tensor, step: Tensor) -> None:
+        """Brighten a band of `width` pixels, whose middle lies `offset` pixels away."""
+        shade, thin = band(offset, width) * step, width < THIN
+        self.shift(shade * ~thin, shade)
+        contrast = step.abs() * (width / 3).clamp_max(1) * thin
+        self.stripes = torch.maximum(self.stripes, contrast * torch.exp(-0.5 * offset**2))
+
+
+def look_up(table: Tensor, rows: Tensor) -> Tensor:
+    """For each pixel, the value in its row of its scene's table, (count, rows, 1)."""
+    return table.flatten(1).gather(1, rows.flatten(1)).view_as(rows)
 
 
 def slope(values: Tensor) -> Tensor:

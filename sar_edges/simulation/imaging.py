@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from sar_edges.simulation.canvas import Canvas, blur, distance, smooth
-from sar_edges.simulation.speckle import quick_speckle
-from sar_edges.speckle import SENSORS, WHITE, Spectra, Spectrum
+from sar_edges.simulation.speckle import quick_speckle, speckle_field, weighted
+from sar_edges.speckle import SENSORS, WHITE, WHITENING_REACH, Spectra, Spectrum
 
 
 @dataclass(frozen=True)
@@ -20,8 +20,13 @@ class Sensor:
     resampling: float = 0  # the zoom of a later geocoding; 0 for none
     despeckling: float = 0  # the width in pixels of a later speckle filter; 0 for none
 
+    @property
+    def is_single_look(self) -> bool:
+        """Whether its images are as they were focused, and so could have kept their phase."""
+        return self.looks == 1 and not (self.resampling or self.despeckling)
 
-def draw_sensor(random: Random, stretched: bool) -> Sensor:
+
+def draw_sensor(random: Random, stretched: bool = False) -> Sensor:
     """A sensor. Stretched pixels mostly mean a Sentinel-1 SLC; square ones can mean anything."""
     if stretched and random.random() < 0.85:
         return Sensor(1, SENSORS[random.choice(["iw1", "iw2", "iw3", "iw3", "iw3", "ew1"])])
@@ -47,13 +52,40 @@ def draw_sensor(random: Random, stretched: bool) -> Sensor:
 
 def draw_block_mean(random: Random) -> Sensor:
     """A product averaged over blocks of pixels, which leaves many looks and white speckle."""
-    return Sensor(math.exp(random.uniform(math.log(10), math.log(60))), WHITE)
+    top = 1000 if random.random() < 0.25 else 60
+    return Sensor(math.exp(random.uniform(math.log(10), math.log(top))), WHITE)
 
 
 def focus(reflectivity: Tensor, points: Tensor, speckle: Tensor, spectra: Spectra) -> Tensor:
     """The intensity that a radar forms of (count, H, W) intensities, before any processing."""
     down, across = ([axis.response(lag) for lag in range(-6, 7)] for axis in spectra)
     return smooth(reflectivity, down[4:-4], across[4:-4]) * speckle + smooth(points, down, across)
+
+
+def focus_complex(reflectivity: Tensor, points: Tensor, spectra: Spectra, dice: Canvas) -> Tensor:
+    """A single-look complex image, sidelobes included. Its borders wrap round, so cut them off."""
+    echoes, phases = (
+        speckle_field(reflectivity.shape, WHITE, dice.generator, dice.device) for _ in range(2)
+    )
+    echoes = echoes * reflectivity.sqrt() + phases.sgn() * points.sqrt()
+    return torch.fft.ifft2(weighted(torch.fft.fft2(echoes), spectra))
+
+
+def whiten(samples: Tensor, spectra: Spectra, dice: Canvas) -> Tensor:
+    """The amplitude of complex images after the filter with which detection adds looks."""
+    height, width = samples.shape[-2:]
+    # Where two bursts meet, the samples on either side have unrelated phases.
+    seam = dice.uniform(0, 8 * height)
+    below = torch.arange(height, device=dice.device)[:, None] > seam
+    turn = torch.arange(width, device=dice.device) * dice.uniform(-0.1, 0.1) + dice.uniform(0, 7)
+    framed = functional.pad(samples * torch.exp(1j * turn * below), [WHITENING_REACH] * 4)
+    for axis, length, spectrum in ((-2, height, spectra[0]), (-1, width, spectra[1])):
+        taps = spectrum.whitening().tolist()
+        total = framed.narrow(axis, 0, length) * taps[0]
+        for offset, tap in enumerate(taps[1:], 1):
+            total.add_(framed.narrow(axis, offset, length), alpha=tap)
+        framed = total
+    return framed.abs()
 
 
 def observe(reflectivity: Tensor, points: Tensor, sensor: Sensor, dice: Canvas) -> Tensor:
@@ -107,5 +139,5 @@ def _quantise(intensity: Tensor, dice: Canvas) -> Tensor:
     rounded = torch.where(
         kind < 0.08, (amplitude * unit).round() / unit, ((intensity * unit).round() / unit).sqrt()
     )
-    clipped = amplitude.minimum(dice.uniform(2.2, 5))
-    return torch.where(kind < 0.14, rounded, torch.where(kind < 0.18, clipped, amplitude))
+    clipped = amplitude.clamp(dice.uniform(-0.3, 0.3).clamp_min(0), dice.uniform(2.2, 5))
+    return torch.where(kind < 0.14, rounded, torch.where(kind < 0.2, clipped, amplitude))

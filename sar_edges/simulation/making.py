@@ -19,6 +19,7 @@ from sar_edges.simulation.augmentation import Augmentation
 from sar_edges.simulation.canvas import Canvas
 from sar_edges.simulation.ground import draw_ground
 from sar_edges.simulation.imaging import focus
+from sar_edges.simulation.labels import draw_labels
 from sar_edges.simulation.recipe import MAX_IMAGES, Procedural, SetRecipe
 from sar_edges.simulation.sets import SetWriter, encode_labels
 from sar_edges.simulation.speckle import speckle_intensity
@@ -90,7 +91,7 @@ class _Scene:
         spectra = recipe.sensor.spectra
         speckle = speckle_intensity(ground.decibels.shape, recipe.looks, spectra, generator)
         intensity = focus(10 ** (ground.decibels / 10), ground.points, speckle, spectra)
-        labels = ground.labels(self.options.style, looks=recipe.looks)
+        labels = draw_labels(ground, self.options.style, recipe.looks)
         yield intensity[0].sqrt(), encode_labels(labels.numpy()), 1
 
 

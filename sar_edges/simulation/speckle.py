@@ -9,7 +9,7 @@ from scipy.fft import next_fast_len
 from torch import Tensor
 
 from sar_edges.errors import UsageError
-from sar_edges.speckle import WHITE, Spectra, Spectrum
+from sar_edges.speckle import SENSORS, WHITE, Spectra, Spectrum
 
 MAX_LOOKS = 1000
 GUARD = 8  # the FFT wraps round: spare samples keep opposite borders independent
@@ -18,19 +18,30 @@ GUARD = 8  # the FFT wraps round: spare samples keep opposite borders independen
 def add_speckle(
     amplitude: Tensor,
     looks: float = 1,
-    spectra: Spectra = WHITE,
+    sensor: Spectra | str = WHITE,
     generator: torch.Generator | None = None,
 ) -> Tensor:
-    """Multiply an amplitude of shape (..., H, W) by speckle whose mean intensity is 1."""
-    noise = speckle_intensity(amplitude.shape, looks, spectra, generator, amplitude.device)
+    """Multiply an amplitude of shape (..., H, W) by speckle whose mean intensity is 1.
+
+    `sensor` is a name, such as "iw2" or "iw-grd", or the spectra along azimuth and range.
+    """
+    noise = speckle_intensity(amplitude.shape, looks, _spectra(sensor), generator, amplitude.device)
     return amplitude * noise.sqrt_()
 
 
 def add_complex_speckle(
-    amplitude: Tensor, spectra: Spectra = WHITE, generator: torch.Generator | None = None
+    amplitude: Tensor, sensor: Spectra | str = WHITE, generator: torch.Generator | None = None
 ) -> Tensor:
     """A single-look complex image of an amplitude of shape (..., H, W)."""
-    return amplitude * speckle_field(amplitude.shape, spectra, generator, amplitude.device)
+    return amplitude * speckle_field(amplitude.shape, _spectra(sensor), generator, amplitude.device)
+
+
+def _spectra(sensor: Spectra | str) -> Spectra:
+    if not isinstance(sensor, str):
+        return sensor
+    if sensor.lower() not in SENSORS:
+        raise UsageError(f"no sensor {sensor!r}; choose from {', '.join(SENSORS)}")
+    return SENSORS[sensor.lower()]
 
 
 def speckle_field(
@@ -46,10 +57,14 @@ def speckle_field(
     rows, columns = next_fast_len(height + GUARD), next_fast_len(width + GUARD)
     # White noise is as white in frequency, so it is drawn there and one transform is enough.
     noise = speckle_field((*batch, rows, columns), WHITE, generator, device)
-    noise *= _gains(spectra[0], rows, noise.device)[:, None] * _gains(
-        spectra[1], columns, noise.device
-    )
-    return torch.fft.ifft2(noise, norm="ortho")[..., :height, :width]
+    return torch.fft.ifft2(weighted(noise, spectra), norm="ortho")[..., :height, :width]
+
+
+def weighted(spectrum: Tensor, spectra: Spectra) -> Tensor:
+    """Apply a processor's windows to a 2-D spectrum in place. They keep white noise's power."""
+    rows, columns = spectrum.shape[-2:]
+    down = _gains(spectra[0], rows, spectrum.device)
+    return spectrum.mul_(down[:, None] * _gains(spectra[1], columns, spectrum.device))
 
 
 def speckle_intensity(

@@ -27,6 +27,7 @@ class Batch(NamedTuple):
     labels: Tensor
     clean: Tensor | None = None  # the amplitude before speckle
     photograph: Tensor | None = None  # what an optical model would be shown
+    whitened: Tensor | None = None  # the amplitude with the looks that its phase adds
 
 
 class Source(Dataset):

@@ -7,7 +7,7 @@ from torch.nn import functional
 from sar_edges.errors import RecipeError
 from sar_edges.machine import has_bfloat16
 from sar_edges.models.front_ends import LocalRatio
-from sar_edges.models.model import EdgeModel
+from sar_edges.models.model import EdgeModel, JointModel
 from sar_edges.models.weights import load_model
 from sar_edges.training.batches import Batch
 from sar_edges.training.recipe import Recipe
@@ -26,6 +26,8 @@ class Objective(nn.Module):
             raise RecipeError(
                 "loss.auxiliary needs a SAR model with model.options.auxiliary = true"
             )
+        if recipe.scenes.get("stacks") and not isinstance(model, JointModel):
+            raise RecipeError('scenes.stacks needs model.architecture = "joint"')
         name = recipe.loss.teacher
         self.teachers = [load_model(name).for_inference().to(device)] if name else []
         for teacher in self.teachers:
@@ -49,6 +51,8 @@ class Objective(nn.Module):
         with torch.autocast(batch.image.device.type, torch.bfloat16, enabled=self.mixed):
             if batch.labels.ndim == 1:
                 maps = model.network(model.features(batch.image, batch.valid))
+            elif isinstance(model, JointModel):
+                maps = model.logits(batch.image, batch.valid, batch.whitened)
             else:
                 maps = model.logits(batch.image, batch.valid)
         return [each.float() for each in maps]

@@ -28,8 +28,8 @@ class Scenes(Source):
         self.ahead = self.sampler.round
 
     def finish(self, loaded: Any, draw: int) -> Batch:
-        amplitude, valid, labels = self.sampler.batch(draw, self.recipe.data.batch)
-        return Batch(amplitude, valid.bool(), labels)
+        amplitude, valid, labels, whitened = self.sampler.batch(draw, self.recipe.data.batch)
+        return Batch(amplitude, valid.bool(), labels, whitened=whitened)
 
 
 def open_source(recipe: Recipe, device: torch.device, optical: bool) -> Source:
@@ -56,7 +56,12 @@ def for_validation(recipe: Recipe) -> Recipe:
     data = recipe.data.model_copy(
         update={"sources": sources, "split": recipe.validation.split, **whole}
     )
-    changes = {"data": data, "seed": VALIDATION_SEED, "augment": Augment(flip=False)}
+    changes = {
+        "data": data,
+        "scenes": recipe.scenes | {"stacks": 0},
+        "seed": VALIDATION_SEED,
+        "augment": Augment(flip=False),
+    }
     return recipe.model_copy(update=changes)
 
 
