@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 from zlib import crc32
 
 import numpy as np
@@ -13,10 +13,12 @@ import torch
 from sar_edges.datasets import Sample, list_samples, to_grey
 from sar_edges.errors import InputError, UsageError
 from sar_edges.evaluation.detectors import MAX_PIXELS
-from sar_edges.scenes import ReadOptions, open_scene
 from sar_edges.simulation.sets import is_set, read_recipe, read_set
 from sar_edges.simulation.speckle import add_speckle
 from sar_edges.speckle import SENSORS
+
+if TYPE_CHECKING:
+    from sar_edges.scenes import ReadOptions
 
 RASTER_SUFFIXES = (".tif", ".tiff", ".npy", ".mat")
 
@@ -126,6 +128,8 @@ class ImageSet:
         return add_speckle(clean, self._looks, SENSORS[self._sensor], generator).numpy()
 
     def _read_raster(self, sample: Sample) -> Labelled:
+        from sar_edges.scenes import ReadOptions  # loads GDAL
+
         if not isinstance(sample.image, Path):
             raise UsageError(f"SAR rasters are read from their folder, not from {self.source}")
         amplitude, valid = read_scene(sample.image, ReadOptions(scale=self.scale), MAX_PIXELS)
@@ -134,9 +138,11 @@ class ImageSet:
 
 
 def read_scene(
-    source: str | Path, options: ReadOptions, most: int
+    source: str | Path, options: "ReadOptions", most: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """The amplitude and validity of a scene of at most `most` pixels, as `detect` reads them."""
+    from sar_edges.scenes import open_scene  # loads GDAL
+
     with open_scene(source, options) as scene:
         pixels = scene.window.width * scene.window.height
         if pixels > most:

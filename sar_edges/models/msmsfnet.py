@@ -1,6 +1,7 @@
 """msmsfnet: the multi-stream and multi-scale fusion net, its BDCN form and its classifier."""
 
 from collections.abc import Mapping
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -14,23 +15,28 @@ ACROSS, DOWN = (1, 3), (3, 1)
 
 
 class Block(nn.Module):
-    """Four streams that see 5 to 11 pixels, joined in pairs and then all together."""
+    """Four streams that see 5 to 11 pixels, joined in pairs and then all together.
 
-    def __init__(self, inputs: int, outputs: int, batch_norm: bool) -> None:
+    The block is linear up to its last ReLU, so the last bias can do the work of all the others.
+    Without `inner_biases` it trains faster.
+    """
+
+    def __init__(self, inputs: int, outputs: int, batch_norm: bool, inner_biases: bool) -> None:
         super().__init__()
         quarter, half = outputs // 4, outputs // 2
+        inner = partial(conv, bias=inner_biases)
         self.streams = nn.ModuleList(
             nn.Sequential(
-                conv(inputs, quarter, ACROSS),
-                *(conv(quarter, quarter, kernel) for kernel in [(size, 1), (1, size), DOWN]),
+                inner(inputs, quarter, ACROSS),
+                *(inner(quarter, quarter, kernel) for kernel in [(size, 1), (1, size), DOWN]),
             )
             for size in (3, 5, 7, 9)
         )
         self.pairs = nn.ModuleList(
-            nn.Sequential(conv(half, half, ACROSS), conv(half, half, DOWN)) for _ in range(2)
+            nn.Sequential(inner(half, half, ACROSS), inner(half, half, DOWN)) for _ in range(2)
         )
         self.join = nn.Sequential(
-            conv(outputs, outputs, ACROSS), *rectified(conv(outputs, outputs, DOWN), batch_norm)
+            inner(outputs, outputs, ACROSS), *rectified(conv(outputs, outputs, DOWN), batch_norm)
         )
 
     def forward(self, features: Tensor) -> Tensor:
@@ -44,12 +50,17 @@ class Block(nn.Module):
 class Trunk(nn.Module):
     """Three stages of three blocks, at full, half and quarter size. Gives each stage's output."""
 
-    def __init__(self, channels: int, width: float, batch_norm: bool) -> None:
+    def __init__(
+        self, channels: int, width: float, batch_norm: bool, inner_biases: bool = True
+    ) -> None:
         super().__init__()
         self.widths = [scaled(each, width) for each in (128, 256, 512)]
         self.stages = nn.ModuleList(
             nn.Sequential(
-                *(Block(each, outputs, batch_norm) for each in (inputs, outputs, outputs))
+                *(
+                    Block(each, outputs, batch_norm, inner_biases)
+                    for each in (inputs, outputs, outputs)
+                )
             )
             for inputs, outputs in zip([channels, *self.widths], self.widths, strict=False)
         )
@@ -70,11 +81,17 @@ class Msmsfnet(Network):
     scores_per_stage = 1
 
     def __init__(
-        self, channels: int, width: float = 1.0, *, batch_norm: bool = False, balance: float = 1.1
+        self,
+        channels: int,
+        width: float = 1.0,
+        *,
+        batch_norm: bool = False,
+        inner_biases: bool = True,
+        balance: float = 1.1,
     ) -> None:
         super().__init__()
         self.balance = balance
-        self.trunk = Trunk(channels, width, batch_norm)
+        self.trunk = Trunk(channels, width, batch_norm, inner_biases)
         self.scores = nn.ModuleList(
             conv(each, self.scores_per_stage, 3) for each in self.trunk.widths
         )

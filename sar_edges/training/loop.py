@@ -21,6 +21,7 @@ from sar_edges.training.objective import Objective
 from sar_edges.training.optimisation import Learner, rate_factor
 from sar_edges.training.processes import Team
 from sar_edges.training.recipe import Recipe
+from sar_edges.training.replay import RecordedPass
 from sar_edges.training.sources import open_source
 from sar_edges.training.validation import Validator, merit
 
@@ -80,6 +81,8 @@ class Trainer:
         self.learner = Learner(model, recipe.optimiser)
         self.stopwatch = Stopwatch(team.device)
         self.draws_per_step = recipe.optimiser.accumulate * team.size
+        self.replays = recipe.run.cuda_graph and team.device.type == "cuda" and team.size == 1
+        self.recorded: RecordedPass | None = None
         samples = recipe.schedule.epochs * self.source.count
         by_epochs = math.ceil(samples / (recipe.data.batch * self.draws_per_step))
         self.steps = min(recipe.schedule.steps or math.inf, by_epochs or math.inf)
@@ -128,10 +131,21 @@ class Trainer:
                 module.eval()
 
     def _step(self, batches: Iterator[Batch], factor: float) -> Tensor:
-        parts = self.recipe.optimiser.accumulate
-        no_sync = getattr(self.shared, "no_sync", nullcontext)  # only the last part is exchanged
         # Dropout, like the batches, must not depend on where a run was resumed.
         torch.manual_seed(hash((self.recipe.seed, self.standing.step, self.team.rank)))
+        loss = self._replay(batches) if self.replays else self._accumulate(batches)
+        self.learner.update(self.standing.step, factor)
+        self.standing.step += 1
+        return loss
+
+    def _replay(self, batches: Iterator[Batch]) -> Tensor:
+        self.batch = self.stopwatch.timed(batches)
+        self.recorded = self.recorded or RecordedPass(self.objective, self.batch)
+        return self.recorded(self.batch)
+
+    def _accumulate(self, batches: Iterator[Batch]) -> Tensor:
+        parts = self.recipe.optimiser.accumulate
+        no_sync = getattr(self.shared, "no_sync", nullcontext)  # only the last part is exchanged
         losses = []
         for part in range(parts):
             self.batch = self.stopwatch.timed(batches)
@@ -139,8 +153,6 @@ class Trainer:
                 loss = self.shared(self.batch) / parts
                 loss.backward()
             losses.append(loss.detach())
-        self.learner.update(self.standing.step, factor)
-        self.standing.step += 1
         return sum(losses[1:], losses[0])
 
     def _take_stock(
@@ -172,11 +184,8 @@ class Trainer:
     @torch.no_grad()
     def _loss_after_update(self) -> float:
         """The last batch's loss again, as the last update may be the one that wrecks the model."""
-        statistics = [(buffer, buffer.clone()) for buffer in self.objective.buffers()]
-        loss = self.objective(self.batch).item()
-        for buffer, before in statistics:
-            buffer.copy_(before)
-        return loss
+        with self.objective.statistics_kept():
+            return self.objective(self.batch).item()
 
     def _validate(self) -> dict[str, float]:
         """Score the model, and keep it if it is the best so far, or if nothing can tell."""

@@ -1,5 +1,6 @@
 """Muon for convolutions: torch's takes matrices only, and leaves biases to another optimiser."""
 
+from collections import defaultdict
 from typing import Any
 
 import torch
@@ -17,29 +18,38 @@ class Muon(torch.optim.AdamW):
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
         for group in self.param_groups:
+            # One at a time, msmsfnet's 200 small kernels cost more to update than to train.
+            by_shape = defaultdict(list)
             for kernel in group["params"]:
-                if kernel.grad is None or kernel.ndim < 2 or min(kernel.shape[:2]) < 8:
-                    continue
-                state = self.state[kernel]
-                if not state:
-                    state["momentum"] = torch.zeros_like(kernel)
-                state["momentum"].lerp_(kernel.grad, 1 - MOMENTUM)
-                ahead = kernel.grad.lerp_(state["momentum"], MOMENTUM).flatten(1)
-                size = group["lr"] * ADAM_RMS * max(ahead.shape) ** 0.5
-                kernel.mul_(1 - group["lr"] * group["weight_decay"])
-                kernel.sub_(orthogonalised(ahead).reshape(kernel.shape), alpha=size)
-                kernel.grad = None  # so that AdamW passes it over
+                if kernel.grad is not None and kernel.ndim >= 2 and min(kernel.shape[:2]) >= 8:
+                    by_shape[kernel.shape].append(kernel)
+            for kernels in by_shape.values():
+                self._step_together(kernels, group["lr"], group["weight_decay"])
         return super().step(closure)
 
+    def _step_together(self, kernels: list[Tensor], rate: float, decay: float) -> None:
+        gradients: list[Any] = [kernel.grad for kernel in kernels]
+        for kernel in kernels:
+            if not self.state[kernel]:
+                self.state[kernel]["momentum"] = torch.zeros_like(kernel)
+            kernel.grad = None  # so that AdamW passes it over
+        momenta = [self.state[kernel]["momentum"] for kernel in kernels]
+        torch._foreach_lerp_(momenta, gradients, 1 - MOMENTUM)
+        ahead = torch.cat(gradients).lerp_(torch.cat(momenta), MOMENTUM)
+        matrices = ahead.reshape(len(kernels), len(kernels[0]), -1)
+        steps = ahead.copy_(orthogonalised(matrices).reshape(ahead.shape)).chunk(len(kernels))
+        torch._foreach_mul_(kernels, 1 - rate * decay)
+        torch._foreach_sub_(kernels, steps, alpha=rate * ADAM_RMS * max(matrices.shape[1:]) ** 0.5)
 
-def orthogonalised(matrix: Tensor) -> Tensor:
-    """The matrix with all its singular values brought near 1."""
-    if len(matrix) > matrix.shape[1]:
-        return orthogonalised(matrix.T).T
+
+def orthogonalised(matrices: Tensor) -> Tensor:
+    """Matrices of shape (count, rows, columns), with all their singular values brought near 1."""
+    if matrices.shape[1] > matrices.shape[2]:
+        return orthogonalised(matrices.mT).mT
     linear, cubic, quintic = NEWTON_SCHULZ
-    result = (matrix / matrix.norm().clamp_min(1e-12)).bfloat16()
+    result = (matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp_min(1e-12)).bfloat16()
     for _ in range(5):
-        gram = result @ result.T
-        higher = torch.addmm(gram, gram, gram, beta=cubic, alpha=quintic)
-        result = torch.addmm(result, higher, result, beta=linear)
+        gram = result @ result.mT
+        higher = torch.baddbmm(gram, gram, gram, beta=cubic, alpha=quintic)
+        result = torch.baddbmm(result, higher, result, beta=linear)
     return result

@@ -1,5 +1,8 @@
 """What training lowers: the loss on the labels, with a teacher's help and a despeckling target."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -45,6 +48,14 @@ class Objective(nn.Module):
         if self.settings.auxiliary:
             loss = loss + self.settings.auxiliary * _despeckling_loss(maps[0], batch)
         return loss
+
+    @contextmanager
+    def statistics_kept(self) -> Iterator[None]:
+        """Passes made within leave the batch norms' running statistics as they were."""
+        statistics = [(buffer, buffer.clone()) for buffer in self.buffers()]
+        yield
+        for buffer, before in statistics:
+            buffer.copy_(before)
 
     def predict(self, model: EdgeModel, batch: Batch) -> list[Tensor]:
         """A model's logits in float32, computed in the recipe's precision."""

@@ -186,6 +186,7 @@ class Run(Table):
 
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     cudnn_benchmark: bool = False
+    cuda_graph: bool = False
     compile: bool = False
     log_steps: int = Field(default=50, ge=1)
     checkpoint_minutes: float = Field(default=2.0, ge=0)
@@ -233,6 +234,10 @@ class Recipe(Table):
             ),
             'data.exclude needs data.kind = "photographs" or "rasters"': (
                 kind not in ("photographs", "rasters") and self.data.exclude
+            ),
+            "run.cuda_graph needs a data.crop, optimiser.accumulate = 1 and run.compile = false": (
+                self.run.cuda_graph
+                and (not self.data.crop or self.optimiser.accumulate > 1 or self.run.compile)
             ),
             "a classifier takes no loss table": kind == "classes" and self.loss != Loss(),
             'validation.measure = "ods" needs data.kind = "photographs" or "speckled"': (

@@ -46,6 +46,8 @@ def train(
     """Run a recipe in a folder. An unfinished run there resumes, and a finished one returns."""
     run = RunFolder(folder)
     torch.backends.cudnn.benchmark = recipe.run.cudnn_benchmark
+    # TF32 keeps three digits, too few for the front end's ratios beside a bright target.
+    torch.backends.cudnn.allow_tf32 = False
     with join_team(device) as team, run.locked() if team.leads else nullcontext():
         record = _record(recipe, team)
         standing = None if overwrite else _earlier_standing(run, record)

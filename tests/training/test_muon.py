@@ -8,7 +8,7 @@ from sar_edges.training.muon import Muon, orthogonalised
 @given(st.integers(2, 24), st.booleans(), st.integers(-6, 6))
 def test_singular_values_come_near_one(rows, tall, exponent):
     matrix = torch.randn(rows, 60, generator=torch.Generator().manual_seed(rows)) * 10.0**exponent
-    values = torch.linalg.svdvals(orthogonalised(matrix.T if tall else matrix).float())
+    values = torch.linalg.svdvals(orthogonalised((matrix.T if tall else matrix)[None]).float())
     assert values.min() > 0.6 and values.max() < 1.25
 
 

@@ -375,3 +375,14 @@ def test_weights_of_the_ratio_start_the_same_under_the_wide_ratio(folder, tmp_pa
     image = torch.rand(1, 1, 48, 48)
     assert wide.front_end.channels == 3
     torch.testing.assert_close(wide.eval()(image), load_model(start)(image))
+
+
+@pytest.mark.cuda
+def test_a_recorded_pass_trains_as_the_plain_one(folder, tmp_path):
+    losses = []
+    for graph in (False, True):
+        settings = {"cuda_graph": graph, "precision": "float32", "log_steps": 1}
+        recipe = toy_recipe(folder, schedule={"steps": 5}, run=settings)
+        train(recipe, tmp_path / str(graph), "cuda")
+        losses.append([row["loss"] for row in RunFolder(tmp_path / str(graph)).read_metrics()])
+    assert losses[1] == pytest.approx(losses[0], rel=0.01)
