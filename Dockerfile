@@ -1,27 +1,34 @@
-# CPU:   docker build -t sar-edges .
-# CUDA:  docker build -t sar-edges:cuda --build-arg DEVICE=cuda .
+# To detect and segment:  docker build -t sar-edges .
+# To train as well:       docker build -t sar-edges:train --build-arg INSTALL=train .
+# Both, on a GPU:         docker build -t sar-edges:cuda --build-arg DEVICE=cuda .
+ARG INSTALL=plain
 ARG DEVICE=cpu
 
 FROM python:3.11-slim-bookworm AS base
 ENV PATH=/opt/venv/bin:$PATH
 
-FROM base AS index-cpu
-ENV TORCH_INDEX=https://download.pytorch.org/whl/cpu
-
-# PyPI's torch brings the CUDA libraries with it; the host supplies only the driver.
-FROM base AS index-cuda
-ENV TORCH_INDEX=https://pypi.org/simple
-
-# hadolint ignore=DL3006
-FROM index-${DEVICE} AS build
+FROM base AS plain-cpu
+ENV EXTRAS=cluster
 WORKDIR /source
 COPY constraints.txt ./
+RUN python -m venv /opt/venv
+
+FROM plain-cpu AS train-cpu
+ENV EXTRAS=cluster,train
 # hadolint ignore=DL3013
-RUN python -m venv /opt/venv \
-    && /opt/venv/bin/pip install --no-cache-dir --no-deps -c constraints.txt --index-url "$TORCH_INDEX" torch
+RUN pip install --no-cache-dir --no-deps -c constraints.txt \
+    --index-url https://download.pytorch.org/whl/cpu torch
+
+# A GPU needs torch. PyPI's build brings the CUDA libraries; the host supplies only the driver.
+FROM plain-cpu AS plain-cuda
+ENV EXTRAS=cluster,train
+FROM plain-cuda AS train-cuda
+
+# hadolint ignore=DL3006
+FROM ${INSTALL}-${DEVICE} AS build
 COPY pyproject.toml README.md LICENSE ./
 COPY sar_edges sar_edges
-RUN pip install --no-cache-dir -c constraints.txt ".[cluster]"
+RUN pip install --no-cache-dir -c constraints.txt ".[$EXTRAS]"
 
 FROM base
 # rasterio's wheel needs expat. Debian drops old versions, so a pin would break the build.

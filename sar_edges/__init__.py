@@ -3,7 +3,9 @@
 from importlib import import_module
 from typing import Any
 
-__version__ = "0.3.0"
+from sar_edges.extras import explaining_extras
+
+__version__ = "0.4.0"
 
 # Resolved on first use, so that the command line starts without NumPy, GDAL or torch.
 _HOMES = {
@@ -13,9 +15,19 @@ _HOMES = {
     "SarEdgesError": "sar_edges.errors",
 }
 __all__ = list(_HOMES)
+# These need torch, so `import *` must leave them out.
+_HOMES |= {
+    "load_model": "sar_edges.models.weights",
+    "GradientByRatio": "sar_edges.models.front_ends",
+    "GrChannels": "sar_edges.models.front_ends",
+    "add_speckle": "sar_edges.simulation.speckle",
+    "add_complex_speckle": "sar_edges.simulation.speckle",
+    "ProceduralScenes": "sar_edges.simulation.scenes",
+}
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'sar_edges' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    with explaining_extras():
+        return getattr(import_module(_HOMES[name]), name)

@@ -1,59 +1,89 @@
 """`sar_edges.detect`: edges of an array or a file, in memory."""
 
-import sys
-from dataclasses import dataclass, fields
-from pathlib import Path
+import os
+from collections.abc import Generator, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
+from sar_edges.detection.job import JobOptions, Output
 from sar_edges.detection.pipeline import detect_strips
-from sar_edges.detection.plan import Zone, make_plan
-from sar_edges.detection.settings import Settings
-from sar_edges.errors import UsageError
-from sar_edges.models.metadata import DEFAULT_MODEL, model_info
-from sar_edges.scenes import ReadOptions, Source, open_scene
+from sar_edges.detection.plan import Plan, make_plan
+from sar_edges.files import local_path, publishing
+from sar_edges.maps import Maps, open_in_memory
+from sar_edges.models.metadata import DEFAULT_MODEL
+from sar_edges.outputs import open_strength_writer
+from sar_edges.scenes import Scene, Source
+from sar_edges.strip import Strip
 
-_SETTINGS = [field.name for field in fields(Settings) if field.name != "model"]
-_READING = [field.name for field in fields(ReadOptions) if field.name != "optical"]
-
-
-@dataclass(frozen=True, eq=False)
-class Result:
-    """Maps of the scene's window: NumPy arrays, or DataArrays if the source was one."""
-
-    strength: np.ndarray  # float32 in 0..1, not thinned; 0 where not valid
-    edges: np.ndarray  # bool, one pixel wide
-    valid: np.ndarray  # bool
-    zones: tuple[Zone, ...]  # the thresholds that were used, and the speckle that set them
-    summary: str  # how the source was read
+_PLANES = {"edges": np.uint8, "strength": np.float32, "amplitude": np.float32}
+_PIXEL_BYTES = 11  # those planes, and the masks `edges` and `valid`
+_STRIP_ROWS = 256
 
 
-def detect(source: Source, model: str | Path = DEFAULT_MODEL, **options: Any) -> Result:
+class Result(Maps):
+    """The edges of a scene's window. Maps are NumPy arrays, or DataArrays if the source was one.
+
+    `strength` is float32 in 0..1, not thinned, and 0 where not valid. `edges` is bool and one pixel
+    wide, and `valid` is bool. `zones` holds the thresholds, and the speckle that set them.
+    """
+
+    def __init__(
+        self, source: Source, scene: Scene, job: JobOptions, plan: Plan, whole: Strip
+    ) -> None:
+        super().__init__(source, scene, job, plan)
+        self._keep(whole)
+
+    def save_strength(self, path: str | os.PathLike[str], **options: Any) -> None:
+        """Write the strength as a float32 GeoTIFF, as `--strength` does."""
+        job = self._writing(options)
+        roles = {local_path(path): "strength"}
+        with publishing(roles, self._scene.files, overwrite=job.writing.overwrite) as (partial,):
+            _, writing, tags = job.output(partial, self._scene, self._plan)
+            with open_strength_writer(partial, self._scene, writing, tags) as writer:
+                for strip in self._strips():
+                    writer.write(strip)
+
+    def __repr__(self) -> str:
+        rows, columns = self.edges.shape
+        found = f"{np.count_nonzero(self.edges):,} edge pixels in {columns} × {rows}"
+        return f"<Result: {found}; {self.summary}>"
+
+    def _keep(self, whole: Strip) -> None:
+        self._whole, self.zones = whole, self._plan.zones
+        self.strength = self._as_given(whole.strength, "strength")
+        self.edges = self._as_given(whole.is_edge, "edges")
+        self.valid = self._as_given(whole.valid, "valid")
+
+    def _strips(self, **_: bool) -> Generator[Strip, None, None]:
+        """The maps in pieces, which keeps a writer's own arrays small."""
+        for row in range(0, self._whole.height, _STRIP_ROWS):
+            rows = slice(row, row + _STRIP_ROWS)
+            yield Strip(row, **{name: getattr(self._whole, name)[rows] for name in _PLANES})
+
+    def _write(self, job: JobOptions, outputs: Sequence[Output]) -> None:
+        job.write(self._scene, self._strips, outputs)
+
+
+def detect(source: Source, model: Any = DEFAULT_MODEL, **options: Any) -> Result:
     """Find the edges of an array, an `xarray.DataArray` or anything that `sar-edges detect` reads.
 
-    The options are the command's, with underscores. For detection: `alpha`, `false_alarms`,
-    `threshold`, `tile`, `device`, `threads`, `precision`. For reading: `scale` ("amplitude",
-    "intensity" or "db"), `bidx`, `window`, `swath`, `burst`, `pol`, `bounds`, `looks`, `stack`.
+    `model` is a bundled model's name, a weights file, or a model from `load_model`. The options
+    are the command's, with underscores. For detection: `alpha`, `false_alarms`, `threshold`,
+    `min_length`, `min_contrast`, `tile`, `device`, `threads`, `precision`. For reading: `scale`
+    ("amplitude", "intensity" or "db"), `bidx`, `nodata`, `window`, `bounds`, `swath`, `burst`,
+    `pol`, `looks`, `stack`, `dem`, `geoid`, `dem_datum`.
     """
-    if unknown := [name for name in options if name not in _SETTINGS + _READING]:
-        raise UsageError(f"no option {unknown[0]!r}; choose from {', '.join(_SETTINGS + _READING)}")
-    settings = Settings(model, **{name: options.pop(name) for name in _SETTINGS if name in options})
-    optical = model_info(model, settings.alpha).spec.front_end == "optical"
-    with open_scene(source, ReadOptions(**options, optical=optical)) as scene:
-        plan, shape = make_plan(scene, settings), scene.window.shape
-        maps = {
-            "strength": np.empty(shape, np.float32),
-            "edges": np.empty(shape, bool),
-            "valid": np.empty(shape, bool),
-        }
-        for strip in detect_strips(scene, settings, plan=plan, strength=True):
-            for whole, part in zip(
-                maps.values(), (strip.strength, strip.is_edge, strip.valid), strict=True
-            ):
-                whole[strip.row : strip.row + strip.height] = part
-        if "xarray" in sys.modules and isinstance(source, sys.modules["xarray"].DataArray):
-            from sar_edges.scenes.dataarrays import like
+    job = JobOptions.of(model=model, **options)
+    with open_in_memory(source, job, _PIXEL_BYTES) as scene:
+        plan = make_plan(scene, job.settings)
+        strips = detect_strips(scene, job.settings, plan=plan, strength=True, amplitude=True)
+        return Result(source, scene, job, plan, _joined(strips, scene.window.shape, _PLANES))
 
-            maps = {name: like(source, scene, values, name) for name, values in maps.items()}
-        return Result(**maps, zones=plan.zones, summary=scene.summary)
+
+def _joined(strips: Iterable[Strip], shape: tuple[int, int], names: Iterable[str]) -> Strip:
+    planes = {name: np.empty(shape, _PLANES[name]) for name in names}
+    for strip in strips:
+        for name, plane in planes.items():
+            plane[strip.row : strip.row + strip.height] = getattr(strip, name)
+    return Strip(0, **planes)

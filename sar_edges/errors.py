@@ -17,6 +17,14 @@ class ScaleError(InputError):
     """It cannot be told whether the values are amplitude, intensity or dB."""
 
 
+class TooLargeError(SarEdgesError, MemoryError):
+    """A scene's maps do not fit in memory."""
+
+
+class MissingExtraError(SarEdgesError, ImportError):
+    """The job needs a package that a plain install leaves out."""
+
+
 class OutputError(SarEdgesError):
     """An output cannot be written, or must not be."""
 

@@ -20,3 +20,13 @@ def has_bfloat16() -> bool:
     with suppress(OSError):
         return not {"avx512_bf16", "amx_bf16"}.isdisjoint(Path("/proc/cpuinfo").read_text().split())
     return False
+
+
+def free_memory() -> int:
+    """The bytes that this process could still take, within a container's limit too."""
+    free = sys.maxsize
+    with suppress(OSError, ValueError):
+        words = Path("/proc/meminfo").read_text().split()
+        free = int(words[words.index("MemAvailable:") + 1]) * 1024
+        free = min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return free

@@ -1,6 +1,6 @@
 """Batches that can be left alone: resumable, safe against crashes, on one machine or a cluster."""
 
-from sar_edges.batch.report import Outcome, Report
+from sar_edges.batch.report import BatchReport, Outcome
 from sar_edges.batch.run import detect_batch
 
-__all__ = ["Outcome", "Report", "detect_batch"]
+__all__ = ["BatchReport", "Outcome", "detect_batch"]

@@ -11,25 +11,21 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
+import distributed
 import numpy as np
 
 from sar_edges.batch.inputs import locate
 from sar_edges.batch.local import POLL_SECONDS, gpus
 from sar_edges.batch.report import Outcome
-from sar_edges.batch.tally import Tally
-from sar_edges.batch.task import Task, portable, run_task
+from sar_edges.batch.task import Task, run_task, with_absolute_paths
+from sar_edges.batch.tracker import Tracker
 from sar_edges.batch.worker import WorkerDiedError
 from sar_edges.detection.job import JobOptions, StripSource
 from sar_edges.detection.runners import choose_device
 from sar_edges.detection.settings import Settings
-from sar_edges.errors import SarEdgesError, UsageError
+from sar_edges.errors import SarEdgesError
 from sar_edges.scenes import Scene, Source, open_scene
 from sar_edges.strip import Strip
-
-try:
-    import distributed
-except ImportError:
-    raise UsageError("--scheduler needs dask; pip install 'sar-edges[cluster]'") from None
 
 CONNECT_SECONDS = 10
 WORKER_SECONDS = 300  # for a first worker to join
@@ -61,26 +57,26 @@ def connect(address: str) -> Iterator[distributed.Client]:
         client.close()
 
 
-def run_on_cluster(tasks: list[Task], tally: Tally, address: str) -> None:
+def run_on_cluster(tasks: list[Task], tracker: Tracker, address: str) -> None:
     """Run the tasks on the scheduler's workers, which must see the same paths."""
     with connect(address) as client:
         few = min(_slots(client), FEW_SCENES)
-        _by_scene(client, tasks, tally, SMALL_PIXELS)
-        while tasks := tally.unfinished():
+        _by_scene(client, tasks, tracker, SMALL_PIXELS)
+        while tasks := tracker.unfinished():
             if len(tasks) >= few:
-                _by_scene(client, tasks, tally, math.inf)
+                _by_scene(client, tasks, tracker, math.inf)
             else:
                 for task in tasks:
                     blocks = by_blocks(client, [task.source], task.options)
-                    progress = partial(tally.advance, task)
-                    tally.finish(task, run_task(task, progress=progress, strip_source=blocks))
-            time.sleep(POLL_SECONDS * bool(tally.unfinished()))
+                    progress = partial(tracker.advance, task)
+                    tracker.finish(task, run_task(task, progress=progress, strip_source=blocks))
+            time.sleep(POLL_SECONDS * bool(tracker.unfinished()))
 
 
 def by_blocks(client: distributed.Client, sources: list[str], options: JobOptions) -> StripSource:
     """A stand-in for `detect_strips` that has the cluster's workers do blocks of rows."""
     source = list(map(locate, sources)) if len(sources) > 1 else locate(sources[0])
-    options = portable(options)
+    options = with_absolute_paths(options)
 
     def detect(scene: Scene, _: Settings, **request: Any) -> Generator[Strip, None, None]:
         slots, (height, width) = min(_slots(client), FEW_SCENES), scene.window.shape
@@ -98,7 +94,7 @@ def by_blocks(client: distributed.Client, sources: list[str], options: JobOption
 
 
 def _by_scene(
-    client: distributed.Client, tasks: list[Task], tally: Tally, max_pixels: float
+    client: distributed.Client, tasks: list[Task], tracker: Tracker, max_pixels: float
 ) -> None:
     waiting = iter(tasks)
     running: dict[distributed.Future, Task] = {}
@@ -118,7 +114,7 @@ def _by_scene(
             outcome = _result(future)
         except Exception as error:
             outcome = task.failure(error)
-        tally.finish(task, outcome)
+        tracker.finish(task, outcome)
         top_up()
 
 

@@ -14,8 +14,8 @@ from queue import SimpleQueue
 from threading import Lock, Thread
 
 from sar_edges.batch.report import Outcome
-from sar_edges.batch.tally import Tally
 from sar_edges.batch.task import Task, run_task
+from sar_edges.batch.tracker import Tracker
 from sar_edges.batch.worker import Worker, WorkerDiedError
 from sar_edges.detection.runners import choose_device
 from sar_edges.machine import count_cores
@@ -25,16 +25,16 @@ CORES_PER_LARGE_SCENE = 8  # beyond this, one scene's reading no longer keeps up
 POLL_SECONDS = 0.1  # between looks at scenes that another run has
 
 
-def run_here(tasks: list[Task], tally: Tally) -> None:
+def run_here(tasks: list[Task], tracker: Tracker) -> None:
     """Run the tasks one after another in this process."""
     while tasks:
         for task in tasks:
-            tally.finish(task, run_task(task, progress=partial(tally.advance, task)))
-        tasks = tally.unfinished()
+            tracker.finish(task, run_task(task, progress=partial(tracker.advance, task)))
+        tasks = tracker.unfinished()
         time.sleep(POLL_SECONDS * bool(tasks))
 
 
-def run_in_workers(tasks: list[Task], tally: Tally, workers: int | None) -> None:
+def run_in_workers(tasks: list[Task], tracker: Tracker, workers: int | None) -> None:
     """Run the tasks in worker processes: `workers` of them, or as many as suit the scenes."""
     options = tasks[0].options
     cores = options.settings.threads or count_cores()
@@ -47,13 +47,13 @@ def run_in_workers(tasks: list[Task], tally: Tally, workers: int | None) -> None
         from sar_edges.detection.graphs import cached_graph
 
         cached_graph(options.info)  # or each worker would export the model for itself
-    pool = _Pool(tally, cores, devices)
+    pool = _Pool(tracker, cores, devices)
     try:
         if not workers and min(len(tasks), cores) > 1:
             pool.run(tasks, cores, SMALL_PIXELS)
-        while tasks := tally.unfinished():
+        while tasks := tracker.unfinished():
             pool.run(tasks, workers or max(cores // CORES_PER_LARGE_SCENE, 1), math.inf)
-            time.sleep(POLL_SECONDS * bool(tally.unfinished()))
+            time.sleep(POLL_SECONDS * bool(tracker.unfinished()))
     finally:
         pool.close()
 
@@ -65,10 +65,10 @@ def gpus() -> list[str]:
 
 
 class _Pool:
-    """Workers, each fed by a thread of its own. The tally is kept by the caller's thread alone."""
+    """Workers, each fed by a thread of its own. Only the caller's thread uses the tracker."""
 
-    def __init__(self, tally: Tally, cores: int, devices: list[str]) -> None:
-        self._tally, self._cores, self._devices = tally, cores, devices
+    def __init__(self, tracker: Tracker, cores: int, devices: list[str]) -> None:
+        self._tracker, self._cores, self._devices = tracker, cores, devices
         self._workers: dict[int, Worker] = {}
         self._feeders: list[Thread] = []
         self._waiting: deque[Task] = deque()
@@ -111,14 +111,14 @@ class _Pool:
                     )
                 except Exception as error:
                     outcome = task.failure(error)
-                self._events.put(partial(self._tally.finish, task, outcome))
+                self._events.put(partial(self._tracker.finish, task, outcome))
         self._events.put(None)
 
     def _try(self, slot: int, task: Task, max_pixels: float, again: bool = True) -> Outcome | None:
         """A death may not be the scene's fault, so the scene gets a second worker."""
 
         def progress(done: float, total: float) -> None:
-            self._events.put(partial(self._tally.advance, task, done, total))
+            self._events.put(partial(self._tracker.advance, task, done, total))
 
         with self._starting:
             if self._closed:

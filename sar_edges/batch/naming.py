@@ -13,14 +13,14 @@ from sar_edges.scenes import is_remote, scene_stem
 _MAX_STEM_BYTES = 200  # leaves room for the suffixes within the usual 255
 
 
-def identity(source: str) -> str:
+def source_id(source: str) -> str:
     """What a record calls a scene: its path, or a digest of an address, which may hold a secret."""
     return f"sha256:{_digest(source)}" if is_remote(source) else source
 
 
 def belongs_to_another(record: Record | None, source: str) -> bool:
     """Whether an output is another scene's. If that scene is gone, this may be it, moved."""
-    if record is None or record.source == identity(source):
+    if record is None or record.source == source_id(source):
         return False
     return record.source.startswith("sha256:") or os.path.exists(record.source)
 
@@ -36,14 +36,14 @@ def name_outputs(sources: list[str], folder: Path, suffix: str) -> list[Path]:
             folder / f"{stem}-{_digest(source)[:10]}{suffix}",
         )
         record = read_record(plain)
-        if record is None or record.source != identity(source):
+        if record is None or record.source != source_id(source):
             contested = uses[folded(stem)] > 1 or belongs_to_another(record, source)
             plain = marked if contested or read_record(marked) else plain
         outputs.append(plain)
     return outputs
 
 
-def claim_key(output: Path) -> str:
+def scratch_key(output: Path) -> str:
     """The key of the scratch folder that any run takes to write this output."""
     return _digest(folded(output.name))[:16]
 

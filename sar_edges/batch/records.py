@@ -19,7 +19,7 @@ HASHED_BYTES = 32 << 20  # a larger input is known by its size and time
 class Record:
     """One output's provenance. It is published first, and holds only if the checksums do."""
 
-    source: str  # as `identity` gives it
+    source: str  # as `source_id` gives it
     inputs: list[str]  # a fingerprint of each file read
     model: str  # the weights' checksum
     settings: dict[str, Any]

@@ -32,7 +32,7 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class Report:
+class BatchReport:
     """The outcomes in the order of the inputs, and the stray files that were passed over."""
 
     outcomes: list[Outcome]

@@ -10,18 +10,19 @@ from sar_edges.batch.inputs import find_scenes, locate
 from sar_edges.batch.local import run_here, run_in_workers
 from sar_edges.batch.naming import name_outputs
 from sar_edges.batch.records import checksum
-from sar_edges.batch.report import REPORT_NAME, Outcome, Report
-from sar_edges.batch.tally import Tally
-from sar_edges.batch.task import Task, portable
+from sar_edges.batch.report import REPORT_NAME, BatchReport, Outcome
+from sar_edges.batch.task import Task, with_absolute_paths
+from sar_edges.batch.tracker import Tracker
 from sar_edges.detection.job import JobOptions, Paths, Progress, as_list
 from sar_edges.errors import OutputError, UsageError
+from sar_edges.extras import explaining_extras
 from sar_edges.files import atomic_output, clear_leftovers, local_path, scratch_folder
 from sar_edges.outputs import KINDS
 
 _DRIVERS = {".gtiff": ".tif", ".cog": ".tif", ".geotiff": ".tif", ".geopackage": ".gpkg"}
 
 
-def detect_batch(inputs: Paths, output: Paths, **options: Any) -> Report:
+def detect_batch(inputs: Paths, output: Paths, **options: Any) -> BatchReport:
     """Detect edges in paths, folders, globs and list files, doing only what `output` lacks.
 
     The options are the command's, with underscores: `format` is one kind of output or several,
@@ -44,9 +45,9 @@ def run_batch(
     progress: Progress | None = None,
     on_outcome: Callable[[Outcome], None] | None = None,
     **options: Any,
-) -> Report:
+) -> BatchReport:
     """`detect_batch`, for any product."""
-    job, places = portable(product.of(**options)), _places(output, format)
+    job, places = with_absolute_paths(product.of(**options)), _places(output, format)
     job.check_outputs([Path(f"each{suffix}") for _, suffix in places])
     if workers is not None and (scheduler or not isinstance(workers, int) or workers < 0):
         raise UsageError("--workers is a whole number from 0 up, and does not go with --scheduler")
@@ -61,14 +62,15 @@ def run_batch(
         with scratch_folder(folder):  # fails now, and once, if nothing can be written
             pass
     tasks = _plan(found.scenes, places, strength_folder, job)
-    tally = Tally(tasks, progress, on_outcome)
-    _refuse_inputs_as_outputs(tasks, tally)
+    tracker = Tracker(tasks, progress, on_outcome)
+    _refuse_inputs_as_outputs(tasks, tracker)
     try:
-        _run(tally, workers, scheduler)
+        with explaining_extras():
+            _run(tracker, workers, scheduler)
     finally:
         for folder in folders:
             clear_leftovers(folder)
-    report = Report(tally.outcomes(), found.passed_over)
+    report = BatchReport(tracker.outcomes(), found.passed_over)
     with (
         suppress(OSError, OutputError),  # on a full disk, the caller still gets the report
         atomic_output(folders[0] / REPORT_NAME, overwrite=True) as partial,
@@ -118,24 +120,24 @@ def _plan(
     ]
 
 
-def _refuse_inputs_as_outputs(tasks: list[Task], tally: Tally) -> None:
+def _refuse_inputs_as_outputs(tasks: list[Task], tracker: Tracker) -> None:
     """A task guards its own input; here, each is kept from the others' as well."""
     sources = {task.source for task in tasks}
     sources |= {os.path.realpath(source) for source in sources if os.path.islink(source)}
     for task in tasks:
         for path in sources.intersection(map(str, task.paths)):
             error = OutputError(f"{path} is an input, and is never replaced; write elsewhere")
-            tally.finish(task, task.failure(error))
+            tracker.finish(task, task.failure(error))
 
 
-def _run(tally: Tally, workers: int | None, scheduler: str | None) -> None:
-    if not (tasks := tally.unfinished()):
+def _run(tracker: Tracker, workers: int | None, scheduler: str | None) -> None:
+    if not (tasks := tracker.unfinished()):
         return
     if scheduler:
         from sar_edges.batch.cluster import run_on_cluster
 
-        run_on_cluster(tasks, tally, scheduler)
+        run_on_cluster(tasks, tracker, scheduler)
     elif workers == 0:
-        run_here(tasks, tally)
+        run_here(tasks, tracker)
     else:
-        run_in_workers(tasks, tally, workers)
+        run_in_workers(tasks, tracker, workers)

@@ -9,11 +9,12 @@ from pathlib import Path
 
 import sar_edges
 from sar_edges.batch.inputs import locate, why_absent
-from sar_edges.batch.naming import belongs_to_another, claim_key, identity
+from sar_edges.batch.naming import belongs_to_another, scratch_key, source_id
 from sar_edges.batch.records import Record, checksum, fingerprint, read_record, record_path
 from sar_edges.batch.report import Outcome, Status
 from sar_edges.detection.job import JobOptions, Progress, StripSource, write_results
 from sar_edges.errors import OutputError, SarEdgesError, UsageError
+from sar_edges.extras import explaining_extras
 from sar_edges.files import (
     BusyError,
     check_writable,
@@ -66,7 +67,7 @@ class Task:
         return replace(self.outcome("failed", str(error)), error=error)
 
 
-def portable(options: JobOptions) -> JobOptions:
+def with_absolute_paths(options: JobOptions) -> JobOptions:
     """Options that mean the same in another working folder, or in another install."""
     info, reading = options.info, options.reading
     options = options.running(
@@ -87,9 +88,10 @@ def run_task(
     try:
         if reason := why_absent(task.source):
             raise UsageError(reason)
-        with ExitStack() as stack:
+        with explaining_extras(), ExitStack() as stack:
             partials = {
-                path: stack.enter_context(scratch_folder(path.parent, claim_key(path))) / path.name
+                path: stack.enter_context(scratch_folder(path.parent, scratch_key(path)))
+                / path.name
                 for path in sorted(task.paths)
             }
             scene = stack.enter_context(open_scene(task.source, task.options.reading))
@@ -115,7 +117,7 @@ def _update(
     wanted: dict[Path, Record] = {}
     for output in task.outputs:
         settings = task.options.for_output(output).choices
-        fresh = Record(identity(task.source), inputs, task.model, settings, {}, {})
+        fresh = Record(source_id(task.source), inputs, task.model, settings, {}, {})
         record = read_record(output)
         if not (_is_current(task, output, present[output], record, fresh) and record):
             wanted[output] = fresh
@@ -179,16 +181,16 @@ def _is_current(
             f"{output} was taken by another input meanwhile; run again for a new name"
         )
     assets, overwrite = task.assets(output), task.options.writing.overwrite
-    objection = _objection(assets, present, record, wanted)
-    if objection and not overwrite:
-        raise OutputError(f"{objection}; pass --overwrite to replace it")
-    if objection or record is None:
+    difference = _why_different(assets, present, record, wanted)
+    if difference and not overwrite:
+        raise OutputError(f"{difference}; pass --overwrite to replace it")
+    if difference or record is None:
         return False
     outdated = overwrite and record.tags.get("software") != f"sar-edges {sar_edges.__version__}"
     return not outdated and all(path in present for path in assets.values())
 
 
-def _objection(
+def _why_different(
     assets: dict[str, Path], present: list[Path], record: Record | None, wanted: Record
 ) -> str | None:
     """Why a file that is there is not what this task would make."""

@@ -1,7 +1,11 @@
 """A worker process of the local pool, and the parent's handle on it.
 
-It is a plain subprocess, so a caller's script needs no `__main__` guard, and it ends the moment
-that its parent does. Only the two of them see the pickles on its pipes.
+It is a plain subprocess, so a caller's script needs no `__main__` guard, it ends the moment that
+its parent does, and its death costs one scene. Only the two of them see the pickles on its pipes.
+
+No library gives all three. Pebble is as fast but needs the guard. Loky took 17% more processor time
+on 200 chips and 40% more on two, and one worker's death fails every scene. The workers of both
+outlive a killed parent, and would go on holding its outputs' locks.
 """
 
 import os

@@ -8,6 +8,7 @@ import typer
 
 import sar_edges
 from sar_edges.errors import SarEdgesError, UsageError
+from sar_edges.extras import explaining_extras, requirements
 
 COMMANDS = [
     "detect", "info", "simulate", "train", "evaluate", "models", "export", "calibrate", "compare",
@@ -33,14 +34,13 @@ def _print_version(wanted: bool) -> None:
 
 def _print_versions(wanted: bool) -> None:
     if wanted:
-        import re
-        from importlib.metadata import requires, version
+        from importlib.metadata import distributions
 
         print(f"sar-edges {sar_edges.__version__}\npython {sys.version.split()[0]}")
-        for requirement in requires("sar-edges") or []:
-            if "extra" not in requirement:
-                package = re.split(r"[^\w-]", requirement)[0]
-                print(package, version(package))
+        needed = requirements()
+        for package in [name for extra in needed if extra != "dev" for name in needed[extra]]:
+            for installed in distributions(name=package):
+                print(package, installed.version)
         raise typer.Exit
 
 
@@ -62,7 +62,8 @@ def _root(
 def main(arguments: list[str] | None = None) -> None:
     """Run a command, and turn the errors that users can cause into one line."""
     try:
-        app(arguments, prog_name="sar-edges")
+        with explaining_extras():
+            app(arguments, prog_name="sar-edges")
     except (SarEdgesError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, UsageError) else 1)

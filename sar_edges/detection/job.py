@@ -244,7 +244,7 @@ def write_results(
             )
         ]
 
-        def strips(**planes: bool) -> Iterator[Strip]:
+        def strips(**planes: Any) -> Iterator[Strip]:
             nonlocal valid
             planes |= {"strength": True} if strength_writers else {}
             source = (strip_source or detect_strips)(scene, job.settings, plan=plan, **planes)

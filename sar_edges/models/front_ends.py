@@ -40,7 +40,8 @@ class GradientByRatio(FrontEnd):
         self.register_buffer("down", down / down.sum(2, keepdim=True), persistent=False)
         self.register_buffer("across", across / across.sum(3, keepdim=True), persistent=False)
 
-    def forward(self, amplitude: Tensor, valid: Tensor) -> Tensor:
+    def forward(self, amplitude: Tensor, valid: Tensor | None = None) -> Tensor:
+        valid = torch.ones_like(amplitude) if valid is None else valid.to(amplitude.dtype)
         totals, shares = self._halves(amplitude), self._halves(valid)
         # Invalid pixels count as the mean of the valid ones. A half that is mostly missing then
         # says little, where its own mean would be noisy enough to outline the hole.
@@ -71,7 +72,7 @@ class GrChannels(GradientByRatio):
         super().__init__(*self.ALPHAS)
         self.register_buffer("means", torch.tensor(self.MEANS)[:, None, None], persistent=False)
 
-    def forward(self, amplitude: Tensor, valid: Tensor) -> Tensor:
+    def forward(self, amplitude: Tensor, valid: Tensor | None = None) -> Tensor:
         return super().forward(amplitude, valid) - self.means
 
 

@@ -20,7 +20,7 @@ from batch_kit import contents, start, visible, write_scenes
 
 import sar_edges
 from sar_edges.batch import task
-from sar_edges.batch.naming import claim_key
+from sar_edges.batch.naming import scratch_key
 from sar_edges.batch.worker import WorkerDiedError
 from sar_edges.files import scratch_folder
 
@@ -139,7 +139,7 @@ def test_two_runs_share_a_folder(calm, tmp_path):
 
 def test_a_scene_that_another_run_has_is_left_until_last(calm, tmp_path):
     order, other_run = [], ExitStack()
-    theirs = other_run.enter_context(scratch_folder(tmp_path, claim_key(tmp_path / "s00.tif")))
+    theirs = other_run.enter_context(scratch_folder(tmp_path, scratch_key(tmp_path / "s00.tif")))
 
     def note(outcome):
         order.append(outcome.output.name)

@@ -7,7 +7,7 @@ from sar_edges.batch.task import Task
 from sar_edges.detection.job import Progress
 
 
-class Tally:
+class Tracker:
     """Collects outcomes, and tells the caller's callbacks."""
 
     def __init__(

@@ -1,0 +1,82 @@
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+import rasterio
+from batch_kit import UTM, contents, write_scene
+from rasterio.control import GroundControlPoint
+
+import sar_edges
+from sar_edges import maps
+from sar_edges.errors import OutputError, UsageError
+
+KINDS = ("tif", "gpkg", "geojson", "png")
+
+
+@pytest.fixture(autouse=True)
+def scene(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MPLBACKEND", "agg")
+    return write_scene("a.tif", (300, 120))
+
+
+@pytest.mark.parametrize("options", [{}, {"min_length": 200.0, "false_alarms": 0.01}])
+def test_save_writes_what_the_command_does_after_the_source_is_gone(cli, scene, options):
+    flags = [
+        word for name, value in options.items() for word in ("--" + name.replace("_", "-"), value)
+    ]
+    outputs = [word for kind in KINDS for word in ("-o", f"command/e.{kind}")]
+    cli("detect", scene, *outputs, "--strength", "command/s.tif", "--model", "gr", *flags)
+    result = sar_edges.detect(scene, "gr", **options)
+    scene.unlink()
+    result.save(*(f"saved/e.{kind}" for kind in KINDS))
+    result.save_strength("saved/s.tif")
+    assert contents(Path("saved")) == contents(Path("command"))
+    with rasterio.open("command/e.tif") as raster:
+        np.testing.assert_array_equal(raster.read(1) > 0, result.edges)
+
+
+def test_save_is_as_careful_as_the_command(scene):
+    result = sar_edges.detect(scene, "gr")
+    result.save("e.tif")
+    with pytest.raises(OutputError, match="exists"):
+        result.save("e.tif")
+    with pytest.raises(OutputError, match="is an input"):
+        result.save(scene, overwrite=True)
+    with pytest.raises(UsageError, match="no option 'threshold'"):
+        result.save("f.tif", threshold=0.5)
+    with pytest.raises(UsageError, match="save"):
+        sar_edges.detect(scene, "gr", crs="utm")
+    result.save("e.tif", overwrite=True, crs="EPSG:4326")
+    with rasterio.open("e.tif") as raster:
+        assert raster.crs == "EPSG:4326"
+
+
+def test_a_result_knows_its_place(scene):
+    result = sar_edges.detect(scene, "gr", window=(10, 20, 100, 50))
+    assert (result.crs, result.gcps) == (UTM["crs"], [])
+    assert result.transform @ (0, 0) == (500_100, 4_999_800)
+    assert result.plot().images[0].get_extent() == [500_100, 501_100, 4_999_300, 4_999_800]
+
+    corners = [(row, col) for row in (0, 64) for col in (0, 80)]
+    gcps = [GroundControlPoint(row, col, 4 + col / 1e4, 52 - row / 1e4) for row, col in corners]
+    write_scene("b.tif", crs="EPSG:4326", gcps=gcps)
+    result = sar_edges.detect("b.tif", "gr", window=(10, 20, 50, 40))
+    assert result.transform is None and result.gcps[0][:4] == (-20, -10, 4, 52)
+    assert result.plot().get_xlabel() == "column"
+
+
+def test_a_result_can_leave_its_process(scene):
+    result = sar_edges.detect(scene, "gr")
+    copy = pickle.loads(pickle.dumps(result))
+    assert (copy.edges == result.edges).all() and copy.transform == result.transform
+    with pytest.raises(UsageError, match="pickled"):
+        copy.save("e.tif")
+
+
+def test_a_scene_too_large_for_memory_names_the_streaming_calls(scene, monkeypatch):
+    monkeypatch.setattr(maps, "free_memory", lambda: 100_000)
+    with pytest.raises(sar_edges.SarEdgesError, match=r"detect_batch.*detect_to_file"):
+        sar_edges.detect(scene, "gr")
+    assert sar_edges.detect(scene, "gr", window=(0, 0, 90, 90)).edges.any()
