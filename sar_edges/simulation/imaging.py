@@ -43,7 +43,7 @@ def draw_sensor(random: Random, stretched: bool = False) -> Sensor:
     chain = random.random()
     if chain < 0.15:
         return Sensor(
-            looks, spectra, resampling=random.uniform(0.8, 1.6 if spectra != WHITE else 2)
+            looks, spectra, resampling=random.uniform(0.8, 1.6 if spectra != WHITE else 3.3)
         )
     if chain < 0.3:
         return Sensor(min(looks, 6), spectra, despeckling=random.uniform(1, 2.5))
@@ -56,6 +56,15 @@ def draw_block_mean(random: Random) -> Sensor:
     return Sensor(math.exp(random.uniform(math.log(10), math.log(top))), WHITE)
 
 
+def misjudged(spectra: Spectra, random: Random) -> Spectra:
+    """The spectra as detection might estimate them."""
+    down, across = (
+        Spectrum(each.bandwidth, min(each.window + random.choice([0, 0, -0.07, 0.07]), 1))
+        for each in spectra
+    )
+    return down, across
+
+
 def focus(reflectivity: Tensor, points: Tensor, speckle: Tensor, spectra: Spectra) -> Tensor:
     """The intensity that a radar forms of (count, H, W) intensities, before any processing."""
     down, across = ([axis.response(lag) for lag in range(-6, 7)] for axis in spectra)
@@ -64,11 +73,15 @@ def focus(reflectivity: Tensor, points: Tensor, speckle: Tensor, spectra: Spectr
 
 def focus_complex(reflectivity: Tensor, points: Tensor, spectra: Spectra, dice: Canvas) -> Tensor:
     """A single-look complex image, sidelobes included. Its borders wrap round, so cut them off."""
-    echoes, phases = (
-        speckle_field(reflectivity.shape, WHITE, dice.generator, dice.device) for _ in range(2)
+    echoes, phases, noise = (
+        speckle_field(reflectivity.shape, WHITE, dice.generator, dice.device) for _ in range(3)
     )
     echoes = echoes * reflectivity.sqrt() + phases.sgn() * points.sqrt()
-    return torch.fft.ifft2(weighted(torch.fft.fft2(echoes), spectra))
+    # The antenna's pattern does not taper thermal noise, so dark water has a flatter spectrum.
+    flat = (Spectrum(spectra[0].bandwidth), spectra[1])
+    noise = weighted(noise, flat) * dice.log_uniform(0.03, 0.3) * dice.chance(0.4)
+    signal = weighted(torch.fft.fft2(echoes, norm="ortho"), spectra)
+    return torch.fft.ifft2(signal + noise, norm="ortho")
 
 
 def whiten(samples: Tensor, spectra: Spectra, dice: Canvas) -> Tensor:

@@ -132,7 +132,8 @@ class SceneSampler:
             samples = imaging.focus_complex(reflectivity, points, sensor.spectra, each)
             samples = samples[inner] * valid.flatten(0, 1)
             amplitude = samples.abs()
-            whitened = imaging.whiten(samples, sensor.spectra, each) if with_phase else amplitude
+            assumed = imaging.misjudged(sensor.spectra, random)
+            whitened = imaging.whiten(samples, assumed, each) if with_phase else amplitude
         else:
             amplitude = imaging.observe(reflectivity, points, sensor, each)[inner]
             if channels > 1 and random.random() < 0.15:  # a second sensor
