@@ -56,11 +56,11 @@ def compare(
     --scene is read.
     """
     from sar_edges.detection.settings import Settings
-    from sar_edges.evaluation import contest
-    from sar_edges.evaluation.comparison import Comparison, list_entries, read_scenes
     from sar_edges.evaluation.images import ImageSet
     from sar_edges.evaluation.repeatability import read_stacks
     from sar_edges.evaluation.report import counter
+    from sar_edges.training import comparison_runs
+    from sar_edges.training.comparison import Comparison, list_entries, read_scenes
 
     def tell(message: str) -> None:
         if not quiet:
@@ -69,7 +69,7 @@ def compare(
     bar = partial(progress_bar, quiet=quiet)
     if train_only and score_only:
         raise UsageError("give --train-only or --score-only, not both")
-    names = contest.choose_networks(networks, optical or (score_only and not networks))
+    names = comparison_runs.choose_networks(networks, optical or (score_only and not networks))
     # Whatever the scoring needs is opened now, so that a slip does not show hours later.
     images = ImageSet(data, split, range(seeds))
     total = 0 if train_only else len(images.samples) * seeds
@@ -81,8 +81,8 @@ def compare(
     failures = {}
     if not score_only:
         settings = [f"model.width={width}", f"schedule.minutes={minutes}", *(overrides or [])]
-        recipes = contest.make_recipes(names, data, settings, recipe)
-        failures = contest.train_all(recipes, output, device, jobs, tell, bar)
+        recipes = comparison_runs.make_recipes(names, data, settings, recipe)
+        failures = comparison_runs.train_all(recipes, output, device, jobs, tell, bar)
     if not train_only:
         entries = list_entries(output, names, model or [])
         for entry in entries:

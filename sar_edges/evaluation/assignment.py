@@ -10,7 +10,8 @@ import heapq
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
+
+from sar_edges.compiled import kernel
 
 FREE = -1
 ABSENT = 1 << 60  # the price of a vertex that is not there: no search can afford it
@@ -35,7 +36,7 @@ class Matching(NamedTuple):
     reached: np.ndarray
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def empty_matching(vertices: int) -> Matching:
     """A matching from which every vertex is absent."""
     return Matching(
@@ -47,7 +48,7 @@ def empty_matching(vertices: int) -> Matching:
     )
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def update(graph: Graph, matching: Matching, changed: np.ndarray) -> None:
     """Add the `changed` vertices that are absent, remove the others, and restore the optimum."""
     starts, ends, weights = graph
@@ -71,7 +72,7 @@ def update(graph: Graph, matching: Matching, changed: np.ndarray) -> None:
             _settle(graph, matching, vertex, heap)
 
 
-@njit(cache=True, nogil=True, inline="always")
+@kernel(inline="always")
 def _settle(graph: Graph, matching: Matching, root: int, heap: list[tuple[int, int]]) -> None:
     """Dijkstra's search for the cheapest way to match `root` or to leave a vertex free instead."""
     starts, ends, weights = graph

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 import numpy as np
-from numba import njit
 
+from sar_edges.compiled import kernel
 from sar_edges.errors import UsageError
 from sar_edges.evaluation.assignment import FREE, Graph, empty_matching, update
 from sar_edges.evaluation.morphology import thin_in_place, toggle
@@ -72,7 +72,7 @@ def _link(
     )
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _build_graph(
     candidates: np.ndarray,
     annotators: int,
@@ -113,7 +113,7 @@ def _build_graph(
     return Graph(starts, ends, weights), vertex_of, pixel_of[:vertices]
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _sweep(
     graph: Graph,
     vertex_of: np.ndarray,

@@ -5,8 +5,8 @@ that code changes, so the cost follows the number of set pixels and not the imag
 """
 
 import numpy as np
-from numba import njit
 
+from sar_edges.compiled import kernel
 from sar_edges.detection.linking import REMOVABLE
 
 # Counter-clockwise from the east, so that bit b of a code faces bit b ^ 4 of the neighbour's.
@@ -14,7 +14,7 @@ _ROWS = np.array([0, -1, -1, -1, 0, 1, 1, 1])
 _COLUMNS = np.array([1, 1, 0, -1, -1, -1, 0, 1])
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def toggle(pixels: np.ndarray, width: int, mask: np.ndarray, codes: np.ndarray) -> None:
     """Flip pixels of a flattened mask that has an empty border, and update the codes."""
     steps = _ROWS * width + _COLUMNS
@@ -24,7 +24,7 @@ def toggle(pixels: np.ndarray, width: int, mask: np.ndarray, codes: np.ndarray) 
             codes[pixel + steps[bit]] ^= 1 << (bit ^ 4)
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def thin_in_place(pixels: np.ndarray, width: int, mask: np.ndarray, codes: np.ndarray) -> None:
     """Thin a mask that `toggle` built, whose set pixels are `pixels`."""
     steps = _ROWS * width + _COLUMNS

@@ -30,7 +30,7 @@ class Batch(NamedTuple):
     whitened: Tensor | None = None  # the amplitude with the looks that its phase adds
 
 
-class Source(Dataset):
+class BatchSource(Dataset):
     """Makes batches in two parts: `load` on the host, maybe in a worker, and `finish`."""
 
     count = 0  # samples in an epoch; 0 where there is no end to them

@@ -18,7 +18,7 @@ METADATA_KEY = "sar_edges_checkpoint"
 
 
 @dataclass
-class Standing:
+class RunState:
     """How far a run has come."""
 
     recipe: dict[str, Any]
@@ -32,9 +32,9 @@ class Standing:
     metrics_bytes: int = 0  # what the metrics file holds beyond this came after the checkpoint
 
 
-def write_checkpoint(path: Path, standing: Standing, tensors: dict[str, Tensor]) -> None:
+def write_checkpoint(path: Path, state: RunState, tensors: dict[str, Tensor]) -> None:
     """Replace the checkpoint, so that the old or the new one outlives even a power cut."""
-    header = json.dumps({"format_version": FORMAT_VERSION, **asdict(standing)})
+    header = json.dumps({"format_version": FORMAT_VERSION, **asdict(state)})
     stored = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
     with atomic_output(path, overwrite=True) as partial:
         try:
@@ -45,7 +45,7 @@ def write_checkpoint(path: Path, standing: Standing, tensors: dict[str, Tensor])
             os.fsync(file.fileno())
 
 
-def read_standing(path: Path) -> Standing | None:
+def read_state(path: Path) -> RunState | None:
     """What a checkpoint says of its run, or None for a safetensors file of another kind."""
     try:
         with safe_open(path, "pt") as file:
@@ -55,6 +55,6 @@ def read_standing(path: Path) -> Standing | None:
         fields = json.loads(header)
         if (version := fields.pop("format_version")) != FORMAT_VERSION:
             raise TrainingError(f"{path} has checkpoint format {version!r}; upgrade sar-edges")
-        return Standing(**fields)
+        return RunState(**fields)
     except (SafetensorError, AttributeError, KeyError, TypeError, ValueError) as error:
         raise TrainingError(f"{path} is damaged ({error}); use another copy, or none") from error

@@ -10,7 +10,7 @@ from torch import Tensor
 from sar_edges.datasets import read_image
 from sar_edges.datasets.layouts import find_files
 from sar_edges.errors import InputError
-from sar_edges.training.batches import Batch, Source, log_uniform
+from sar_edges.training.batches import Batch, BatchSource, log_uniform
 from sar_edges.training.recipe import Recipe
 
 LEAST_AREA = 0.08  # of a random crop, as a share of the image
@@ -25,7 +25,7 @@ def class_names(root: str | Path) -> list[str]:
     return names
 
 
-class Classes(Source):
+class Classes(BatchSource):
     """Random resized crops of the train folder, or central crops of the val folder."""
 
     def __init__(self, recipe: Recipe, device: torch.device, root: str, training: bool) -> None:

@@ -19,7 +19,7 @@ CELL = 16  # strokes are sorted by cells of this side, so that a crop need not l
 IGNORED = 1e-6  # stands for an ignored pixel while drawing: above the background, below any edge
 
 
-class Album(NamedTuple):
+class PackedImages(NamedTuple):
     """Images of any sizes, laid end to end. The last three fields stay on the host."""
 
     pixels: Tensor  # one int32 a pixel, holding the bytes R, G, B and a spare
@@ -29,7 +29,7 @@ class Album(NamedTuple):
     cells: list[np.ndarray]  # each image's grid of first strokes, with a column for the rows' ends
 
     @classmethod
-    def of(cls, pairs: Sequence[tuple[np.ndarray, np.ndarray]]) -> "Album":
+    def of(cls, pairs: Sequence[tuple[np.ndarray, np.ndarray]]) -> "PackedImages":
         """From uint8 RGB images, each with its `trace`d label."""
         sizes = np.array([image.shape[1::-1] for image, _ in pairs])
         starts = np.cumsum([0, *sizes.prod(1)])
@@ -50,8 +50,8 @@ class Album(NamedTuple):
             cells,
         )
 
-    def to(self, device: torch.device) -> "Album":
-        """The album with its pixels and strokes on a device."""
+    def to(self, device: torch.device) -> "PackedImages":
+        """The same images with their pixels and strokes on a device."""
         return self._replace(
             pixels=self.pixels.to(device, non_blocking=True),
             strokes=self.strokes.to(device, non_blocking=True),
@@ -100,10 +100,14 @@ def _cell_of(x: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 
 def choose_views(
-    album: Album, images: list[int], crop: int, augment: Augment, random: np.random.Generator
+    packed: PackedImages,
+    images: list[int],
+    crop: int,
+    augment: Augment,
+    random: np.random.Generator,
 ) -> Views:
     """A random square view of each image or, with `crop` 0, a view of all of it."""
-    count, sizes = len(images), album.sizes[images]
+    count, sizes = len(images), packed.sizes[images]
     angle = random.integers(augment.angles, size=count) * (2 * math.pi / augment.angles)
     if augment.tilt:
         angle += np.radians(random.uniform(-augment.tilt, augment.tilt, count))
@@ -124,12 +128,12 @@ def choose_views(
     return Views(images, origins, axes, int(size[0]), int(size[1]))
 
 
-def cut_pixels(album: Album, views: Views) -> tuple[Tensor, Tensor]:
+def cut_pixels(packed: PackedImages, views: Views) -> tuple[Tensor, Tensor]:
     """Float RGB crops, (B, 3, H, W), and which of their pixels lie inside the image."""
-    device = album.pixels.device
-    table = np.hstack([views.origins, views.axes.reshape(-1, 4), album.sizes[views.images] - 1])
+    device = packed.pixels.device
+    table = np.hstack([views.origins, views.axes.reshape(-1, 4), packed.sizes[views.images] - 1])
     x0, y0, xu, xv, yu, yv, last_x, last_y = upload(table, device).T[..., None, None]
-    starts = upload(album.starts[views.images], device, torch.int64)[:, None, None]
+    starts = upload(packed.starts[views.images], device, torch.int64)[:, None, None]
     u = torch.arange(views.width, device=device)
     v = torch.arange(views.height, device=device)[:, None]
     x, y = (x0 + xu * u) + xv * v, (y0 + yu * u) + yv * v
@@ -137,7 +141,7 @@ def cut_pixels(album: Album, views: Views) -> tuple[Tensor, Tensor]:
     valid = ((x - inner_x).abs_() <= 0.5) & ((y - inner_y).abs_() <= 0.5)
 
     def colours(places: Tensor) -> Tensor:
-        words = album.pixels.index_select(0, places.flatten()).view(*places.shape, 1)
+        words = packed.pixels.index_select(0, places.flatten()).view(*places.shape, 1)
         return words.view(torch.uint8).permute(0, 3, 1, 2)[:, :3].contiguous().float()
 
     widths = last_x.long() + 1
@@ -153,10 +157,10 @@ def cut_pixels(album: Album, views: Views) -> tuple[Tensor, Tensor]:
     return upper.lerp_(lower, down), valid[:, None]
 
 
-def draw_labels(album: Album, views: Views) -> Tensor:
+def draw_labels(packed: PackedImages, views: Views) -> Tensor:
     """The crops' labels, (B, 1, H, W): lines as thin, whole and strong as they were."""
-    device, width, height = album.strokes.device, views.width, views.height
-    strokes, owners = _strokes_in_view(album, views)
+    device, width, height = packed.strokes.device, views.width, views.height
+    strokes, owners = _strokes_in_view(packed, views)
     inverse = np.linalg.inv(views.axes)
     table = upload(np.hstack([views.origins, inverse[:, :, 0], inverse[:, :, 1]]), device)
     origin, per_x, per_y = table.index_select(0, owners).T.contiguous().split(2)
@@ -181,20 +185,20 @@ def draw_labels(album: Album, views: Views) -> Tensor:
     return canvas.masked_fill_(canvas == IGNORED, -1).view(-1, 1, height, width)
 
 
-def _strokes_in_view(album: Album, views: Views) -> tuple[Tensor, Tensor]:
+def _strokes_in_view(packed: PackedImages, views: Views) -> tuple[Tensor, Tensor]:
     """The strokes of the cells that each view spans, and the view that each belongs to."""
     spans = views.axes * (views.width, views.height)
     spare = 2 + abs(views.axes).max()
     lows = (views.origins + spans.clip(max=0).sum(2) - spare).clip(0).astype(int) // CELL
     highs = (views.origins + spans.clip(min=0).sum(2) + spare).astype(int) // CELL + 1
     runs = [
-        album.cells[image][top:bottom].take([left, right], axis=1, mode="clip")
+        packed.cells[image][top:bottom].take([left, right], axis=1, mode="clip")
         for image, (left, top), (right, bottom) in zip(views.images, lows, highs, strict=True)
     ]
     firsts, ends = np.vstack(runs).T
     counts, owners = ends - firsts, np.repeat(np.arange(len(runs)), [len(run) for run in runs])
-    total, device = int(counts.sum()), album.strokes.device
+    total, device = int(counts.sum()), packed.strokes.device
     table = upload(np.stack([counts, ends - counts.cumsum(), owners]), device, torch.int64)
     run_of = torch.repeat_interleave(table[0], output_size=total)
     rows = torch.arange(total, device=device) + table[1].index_select(0, run_of)
-    return album.strokes.index_select(0, rows), table[2].index_select(0, run_of)
+    return packed.strokes.index_select(0, rows), table[2].index_select(0, run_of)

@@ -15,15 +15,15 @@ from sar_edges.errors import TrainingError
 from sar_edges.models.model import EdgeModel
 from sar_edges.models.weights import save_model
 from sar_edges.training.batches import Batch, prefetched
-from sar_edges.training.checkpoints import Standing, write_checkpoint
+from sar_edges.training.checkpoints import RunState, write_checkpoint
 from sar_edges.training.folder import RunFolder
 from sar_edges.training.objective import Objective
-from sar_edges.training.optimisation import Learner, rate_factor
-from sar_edges.training.processes import Team
+from sar_edges.training.optimisation import Updater, rate_factor
+from sar_edges.training.processes import Processes
 from sar_edges.training.recipe import Recipe
 from sar_edges.training.replay import RecordedPass
 from sar_edges.training.sources import open_source
-from sar_edges.training.validation import Validator, merit
+from sar_edges.training.validation import Validator, ranking_score
 
 LOG_SECONDS = 30  # the longest silence, where steps are slow
 EXPLOSION = 1e5  # a loss this many times the first one logged has diverged
@@ -67,21 +67,28 @@ class Trainer:
     """Takes a model from where its run stands to the end of the schedule."""
 
     def __init__(
-        self, recipe: Recipe, model: EdgeModel, standing: Standing, folder: RunFolder, team: Team
+        self,
+        recipe: Recipe,
+        model: EdgeModel,
+        state: RunState,
+        folder: RunFolder,
+        processes: Processes,
     ) -> None:
-        self.recipe, self.standing, self.folder, self.team = recipe, standing, folder, team
+        self.recipe, self.state, self.folder, self.processes = recipe, state, folder, processes
         optical = model.spec.front_end == "optical"
-        self.source = open_source(recipe, team.device, optical)
-        validates = recipe.validation.times and team.leads
-        self.validator = Validator(recipe, team.device, optical) if validates else None
-        model.to(team.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.source = open_source(recipe, processes.device, optical)
+        validates = recipe.validation.times and processes.is_main
+        self.validator = Validator(recipe, processes.device, optical) if validates else None
+        model.to(processes.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._set_training(model)
-        self.objective = Objective(model, recipe, team.device)
+        self.objective = Objective(model, recipe, processes.device)
         self.shared: torch.nn.Module = self.objective
-        self.learner = Learner(model, recipe.optimiser)
-        self.stopwatch = Stopwatch(team.device)
-        self.draws_per_step = recipe.optimiser.accumulate * team.size
-        self.replays = recipe.run.cuda_graph and team.device.type == "cuda" and team.size == 1
+        self.updater = Updater(model, recipe.optimiser)
+        self.stopwatch = Stopwatch(processes.device)
+        self.draws_per_step = recipe.optimiser.accumulate * processes.size
+        self.replays = (
+            recipe.run.cuda_graph and processes.device.type == "cuda" and processes.size == 1
+        )
         self.recorded: RecordedPass | None = None
         samples = recipe.schedule.epochs * self.source.count
         by_epochs = math.ceil(samples / (recipe.data.batch * self.draws_per_step))
@@ -91,38 +98,38 @@ class Trainer:
     def progress(self) -> float:
         """From 0 to 1, by the steps or the time, whichever is further spent."""
         budget = self.recipe.schedule.minutes * 60 or math.inf
-        return min(1.0, max(self.standing.step / self.steps, self.standing.seconds / budget))
+        return min(1.0, max(self.state.step / self.steps, self.state.seconds / budget))
 
     def run(self, progress: Progress, log: Log) -> None:
         """Train, with a checkpoint at every validation and every few minutes."""
-        standing, settings, team = self.standing, self.recipe.run, self.team
+        state, settings, processes = self.state, self.recipe.run, self.processes
         batches = self.source.batches(
-            count(standing.step * self.draws_per_step + team.rank, team.size)
+            count(state.step * self.draws_per_step + processes.rank, processes.size)
         )
-        if team.size > 1:
+        if processes.size > 1:
             self.shared = DistributedDataParallel(self.objective, find_unused_parameters=True)
         if settings.compile:
             self.shared = cast(torch.nn.Module, torch.compile(self.shared, dynamic=False))
-        if team.device.type == "cpu" and not self.source.workers:
+        if processes.device.type == "cpu" and not self.source.workers:
             batches = prefetched(batches, self.source.ahead)
         losses: list[Tensor] = []
-        logged = saved = standing.seconds
+        logged = saved = state.seconds
         zero = None
         while self.progress < 1:
             factor = rate_factor(self.recipe.schedule, self.progress)
             losses.append(self._step(batches, factor))
             # The clock starts after the first step, in which kernels load and workers start.
-            zero = zero or time.perf_counter() - standing.seconds
-            standing.seconds = team.mean(time.perf_counter() - zero)
+            zero = zero or time.perf_counter() - state.seconds
+            state.seconds = processes.mean(time.perf_counter() - zero)
             validations = math.floor(self.progress * (self.recipe.validation.times or 1))
-            validating = validations > standing.validations
-            saving = standing.seconds - saved >= settings.checkpoint_minutes * 60
-            logging = standing.step % settings.log_steps == 0
-            if validating or saving or logging or standing.seconds - logged >= LOG_SECONDS:
-                standing.validations = validations
-                log(self._take_stock(losses, factor, validating, saving))
-                losses, logged = [], standing.seconds
-                saved = standing.seconds if saving else saved
+            validating = validations > state.validations
+            saving = state.seconds - saved >= settings.checkpoint_minutes * 60
+            logging = state.step % settings.log_steps == 0
+            if validating or saving or logging or state.seconds - logged >= LOG_SECONDS:
+                state.validations = validations
+                log(self._log_and_save(losses, factor, validating, saving))
+                losses, logged = [], state.seconds
+                saved = state.seconds if saving else saved
             progress(self.progress, 1)
 
     def _set_training(self, model: EdgeModel) -> None:
@@ -132,10 +139,10 @@ class Trainer:
 
     def _step(self, batches: Iterator[Batch], factor: float) -> Tensor:
         # Dropout, like the batches, must not depend on where a run was resumed.
-        torch.manual_seed(hash((self.recipe.seed, self.standing.step, self.team.rank)))
+        torch.manual_seed(hash((self.recipe.seed, self.state.step, self.processes.rank)))
         loss = self._replay(batches) if self.replays else self._accumulate(batches)
-        self.learner.update(self.standing.step, factor)
-        self.standing.step += 1
+        self.updater.update(self.state.step, factor)
+        self.state.step += 1
         return loss
 
     def _replay(self, batches: Iterator[Batch]) -> Tensor:
@@ -155,26 +162,26 @@ class Trainer:
             losses.append(loss.detach())
         return sum(losses[1:], losses[0])
 
-    def _take_stock(
+    def _log_and_save(
         self, losses: list[Tensor], factor: float, validating: bool, saving: bool
     ) -> dict[str, Any]:
-        standing = self.standing
-        loss = self.team.mean(torch.stack(losses).mean().item())
+        state = self.state
+        loss = self.processes.mean(torch.stack(losses).mean().item())
         row = {
-            "step": standing.step,
+            "step": state.step,
             "progress": round(self.progress, 4),
-            "seconds": round(standing.seconds, 2),
+            "seconds": round(state.seconds, 2),
             "loss": loss,
             "rate": self.recipe.optimiser.rate * factor,
             "data_share": round(self.stopwatch.share(), 4),
         }
-        standing.first_loss = standing.first_loss or loss
-        self._require_sound(loss)
+        state.first_loss = state.first_loss or loss
+        self._check_divergence(loss)
         if validating or saving:
-            self._require_sound(self.team.mean(self._loss_after_update()))
-        if self.team.leads:
+            self._check_divergence(self.processes.mean(self._loss_after_update()))
+        if self.processes.is_main:
             row |= self._validate() if validating else {}
-            standing.metrics_bytes = self.folder.log(row)
+            state.metrics_bytes = self.folder.log(row)
             if validating or saving:
                 self.save()
             if saving and self.recipe.run.checkpoint_minutes:
@@ -189,24 +196,24 @@ class Trainer:
 
     def _validate(self) -> dict[str, float]:
         """Score the model, and keep it if it is the best so far, or if nothing can tell."""
-        standing, model = self.standing, self.learner.result.eval()
+        state, model = self.state, self.updater.result.eval()
         scores = self.validator.score(model, self.objective, self.folder) if self.validator else {}
-        self._set_training(self.learner.model)
-        self._require_sound(scores.get("val_loss", 0), bounded=False)
-        if not standing.best_scores or merit(scores) >= merit(standing.best_scores):
-            standing.best_step, standing.best_scores = standing.step, scores
+        self._set_training(self.updater.model)
+        self._check_divergence(scores.get("val_loss", 0), bounded=False)
+        if not state.best_scores or ranking_score(scores) >= ranking_score(state.best_scores):
+            state.best_step, state.best_scores = state.step, scores
             recipe = self.recipe.portable()
             save_model(model, self.folder.best, recipe=recipe, scores=scores, overwrite=True)
         return scores
 
     def save(self) -> None:
         """Write the checkpoint."""
-        write_checkpoint(self.folder.checkpoint, self.standing, self.learner.state())
+        write_checkpoint(self.folder.checkpoint, self.state, self.updater.state())
 
-    def _require_sound(self, loss: float, bounded: bool = True) -> None:
-        if not math.isfinite(loss) or (bounded and loss > EXPLOSION * self.standing.first_loss > 0):
+    def _check_divergence(self, loss: float, bounded: bool = True) -> None:
+        if not math.isfinite(loss) or (bounded and loss > EXPLOSION * self.state.first_loss > 0):
             raise TrainingError(
-                f"training diverged by step {self.standing.step}, to a loss of {loss:.3g}. "
+                f"training diverged by step {self.state.step}, to a loss of {loss:.3g}. "
                 "The last good checkpoint is kept: start from it in a new folder, with "
                 f"--set model.weights={self.folder.checkpoint} and a lower optimiser.rate"
             )

@@ -24,7 +24,7 @@ def rate_factor(schedule: Schedule, progress: float) -> float:
     return warmth * (schedule.floor + (1 - schedule.floor) * factor)
 
 
-class Learner:
+class Updater:
     """A model with all that its updates remember. `result` is the model to validate and keep."""
 
     def __init__(self, model: EdgeModel, settings: Optimiser) -> None:

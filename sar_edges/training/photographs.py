@@ -11,8 +11,15 @@ from torch import Tensor
 from sar_edges.datasets import LUMA, Sample
 from sar_edges.simulation.speckle import add_speckle
 from sar_edges.speckle import SENSORS
-from sar_edges.training.batches import Batch, Source, log_uniform, upload
-from sar_edges.training.crops import Album, Views, choose_views, cut_pixels, draw_labels, trace
+from sar_edges.training.batches import Batch, BatchSource, log_uniform, upload
+from sar_edges.training.crops import (
+    PackedImages,
+    Views,
+    choose_views,
+    cut_pixels,
+    draw_labels,
+    trace,
+)
 from sar_edges.training.recipe import Augment, Recipe
 
 # On a GPU, launching the kernels costs more than running them, so batches are cut in groups.
@@ -20,7 +27,7 @@ GROUP_PIXELS = 1 << 23
 HOLE_SHARES = (0.15, 0.35)  # of a crop's height, and of its width
 
 
-class Photographs(Source):
+class Photographs(BatchSource):
     """A set within `data.memory` lives on the device. A larger one streams, to the same batches."""
 
     def __init__(
@@ -31,50 +38,50 @@ class Photographs(Source):
         data = recipe.data
         grouped = data.crop and device.type == "cuda"
         self.group = max(1, GROUP_PIXELS // (data.batch * data.crop**2)) if grouped else 1
-        self.album: Album | None = None
+        self.packed: PackedImages | None = None
         probe = samples[:: -(-self.count // 8)]
-        probed = Album.of([self._read(sample) for sample in probe])
+        probed = PackedImages.of([self._read(sample) for sample in probe])
         size = (probed.pixels.nbytes + probed.strokes.nbytes) * self.count / len(probe)
         if size > data.memory * 2**30:
             self.workers = data.workers
             return
         with ThreadPoolExecutor(max(1, data.workers)) as pool:
-            self.album = Album.of(list(pool.map(self._read, samples))).to(device)
+            self.packed = PackedImages.of(list(pool.map(self._read, samples))).to(device)
 
     def batches(self, draws: Iterable[int], start_method: str | None = None) -> Iterator[Batch]:
-        if self.album is None:
+        if self.packed is None:
             yield from super().batches(draws, start_method)
             return
         remaining = iter(draws)
         while group := list(islice(remaining, self.group)):
-            yield from self._cut(self.album, {draw: self.chosen(draw) for draw in group})
+            yield from self._cut(self.packed, {draw: self.chosen(draw) for draw in group})
 
-    def load(self, draw: int) -> Album:
-        return Album.of([self._read(self.samples[index]) for index in self.chosen(draw)])
+    def load(self, draw: int) -> PackedImages:
+        return PackedImages.of([self._read(self.samples[index]) for index in self.chosen(draw)])
 
-    def finish(self, loaded: Album, draw: int) -> Batch:
+    def finish(self, loaded: PackedImages, draw: int) -> Batch:
         return next(self._cut(loaded.to(self.device), {draw: list(range(len(loaded.sizes)))}))
 
     def _read(self, sample: Sample) -> tuple[np.ndarray, np.ndarray]:
         image, label = sample.read(self.recipe.labels)
         return image, trace(label)
 
-    def _cut(self, album: Album, images_by_draw: dict[int, list[int]]) -> Iterator[Batch]:
+    def _cut(self, packed: PackedImages, images_by_draw: dict[int, list[int]]) -> Iterator[Batch]:
         data, augment = self.recipe.data, self.recipe.augment
         randoms = [self.random(draw) for draw in images_by_draw]
         views = Views.joined([
-            choose_views(album, images, data.crop, augment, random)
+            choose_views(packed, images, data.crop, augment, random)
             for images, random in zip(images_by_draw.values(), randoms, strict=True)
         ])  # fmt: skip
         tones = np.vstack([_choose_tones(augment, data.batch, random) for random in randoms])
         factors, weights = upload(tones, self.device)[..., None, None].split([7, 3], 1)
-        photograph, valid = cut_pixels(album, views)
+        photograph, valid = cut_pixels(packed, views)
         if augment.trim:
             trims = np.vstack(
                 [random.integers(0, augment.trim + 1, (data.batch, 2)) for random in randoms]
             )
             valid &= _untrimmed(upload(trims, self.device), views)
-        labels = draw_labels(album, views).masked_fill_(~valid, -1)
+        labels = draw_labels(packed, views).masked_fill_(~valid, -1)
         if augment.holes:
             boxes = np.vstack([_choose_holes(augment, data.batch, random) for random in randoms])
             holes = _within(upload(boxes, self.device), views) & valid

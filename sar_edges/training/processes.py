@@ -1,4 +1,4 @@
-"""The processes that share a run under torchrun; alone, a process is a team of one."""
+"""The processes that share a run under torchrun, or the one process that runs alone."""
 
 import os
 from collections.abc import Iterator
@@ -12,19 +12,19 @@ from torch import distributed
 from sar_edges.detection.settings import Settings
 from sar_edges.errors import UsageError
 
-PATIENCE = timedelta(hours=2)  # the others wait while the leader validates
+PATIENCE = timedelta(hours=2)  # the others wait while the main one validates
 
 
 @dataclass(frozen=True)
-class Team:
-    """This process's place. The leader alone validates and writes."""
+class Processes:
+    """This process's place. Only the main process validates and writes."""
 
     device: torch.device
     rank: int = 0
     size: int = 1
 
     @property
-    def leads(self) -> bool:
+    def is_main(self) -> bool:
         return self.rank == 0
 
     def mean(self, value: float) -> float:
@@ -41,17 +41,17 @@ class Team:
 
 
 @contextmanager
-def join_team(device_name: str) -> Iterator[Team]:
+def join_processes(device_name: str) -> Iterator[Processes]:
     """Join the processes that torchrun started, if any. Each takes the GPU of its local rank."""
     size = int(os.environ.get("WORLD_SIZE", 1))
     device = _claim_device(device_name, int(os.environ.get("LOCAL_RANK", 0)))
     if size == 1:
-        yield Team(device)
+        yield Processes(device)
         return
     backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
     distributed.init_process_group(backend, timeout=PATIENCE)
     try:
-        yield Team(device, distributed.get_rank(), size)
+        yield Processes(device, distributed.get_rank(), size)
     finally:
         distributed.destroy_process_group()
 

@@ -14,10 +14,10 @@ from sar_edges.files import scratch_folder
 from sar_edges.models.metadata import model_info
 from sar_edges.models.spec import ModelSpec
 from sar_edges.models.weights import save_model
-from sar_edges.training.checkpoints import Standing, read_standing
+from sar_edges.training.checkpoints import RunState, read_state
 from sar_edges.training.folder import RunFolder
 from sar_edges.training.loop import Log, Progress, Trainer
-from sar_edges.training.processes import Team, join_team
+from sar_edges.training.processes import Processes, join_processes
 from sar_edges.training.recipe import Recipe
 from sar_edges.training.start import fresh_model, starting_model
 
@@ -48,34 +48,34 @@ def train(
     torch.backends.cudnn.benchmark = recipe.run.cudnn_benchmark
     # TF32 keeps three digits, too few for the front end's ratios beside a bright target.
     torch.backends.cudnn.allow_tf32 = False
-    with join_team(device) as team, run.locked() if team.leads else nullcontext():
-        record = _record(recipe, team)
-        standing = None if overwrite else _earlier_standing(run, record)
+    with join_processes(device) as processes, run.locked() if processes.is_main else nullcontext():
+        record = _record(recipe, processes)
+        state = None if overwrite else _earlier_state(run, record)
         finished = run.model.exists()
-        team.wait()
-        if not (standing and finished):
+        processes.wait()
+        if not (state and finished):
             trainer = (
-                _resume(recipe, standing, run, team) if standing else _begin(recipe, run, team)
+                _resume(recipe, state, run, processes) if state else _begin(recipe, run, processes)
             )
-            standing = trainer.standing
+            state = trainer.state
             try:
                 with bar("Training") as progress:
                     trainer.run(progress, log)
             except torch.OutOfMemoryError as error:
                 raise TrainingError(
-                    f"{team.device} ran out of memory; lower data.batch, raise "
+                    f"{processes.device} ran out of memory; lower data.batch, raise "
                     "optimiser.accumulate to match, and pass --overwrite"
                 ) from error
-            if team.leads:
-                _finish(recipe, standing, run, team.device, bar)
-    scores = standing.best_scores or {}
-    return Outcome(run.model, standing.step, standing.seconds, standing.best_step, scores)
+            if processes.is_main:
+                _finish(recipe, state, run, processes.device, bar)
+    scores = state.best_scores or {}
+    return Outcome(run.model, state.step, state.seconds, state.best_step, scores)
 
 
-def _record(recipe: Recipe, team: Team) -> dict[str, Any]:
+def _record(recipe: Recipe, processes: Processes) -> dict[str, Any]:
     """All that decides a run's result, by dotted key. Where its data lie does not."""
     free = {"run": True, "data": {"sources", "workers", "memory"}, "validation": {"sources"}}
-    record: dict[str, Any] = {"processes": team.size}
+    record: dict[str, Any] = {"processes": processes.size}
     for table, values in recipe.model_dump(mode="json", exclude=free).items():  # type: ignore[arg-type]
         entries = values if isinstance(values, dict) else {"": values}
         record |= {f"{table}.{key}".rstrip("."): value for key, value in entries.items()}
@@ -84,43 +84,45 @@ def _record(recipe: Recipe, team: Team) -> dict[str, Any]:
     return record
 
 
-def _earlier_standing(run: RunFolder, record: dict[str, Any]) -> Standing | None:
+def _earlier_state(run: RunFolder, record: dict[str, Any]) -> RunState | None:
     way_out = "choose another folder, or pass --overwrite to start afresh"
-    standing = read_standing(run.checkpoint) if run.checkpoint.exists() else None
-    if standing is None:
+    state = read_state(run.checkpoint) if run.checkpoint.exists() else None
+    if state is None:
         if files := run.files():
             raise OutputError(f"{files[0]} exists, with no checkpoint to resume from; {way_out}")
         return None
-    for key, then in standing.recipe.items():  # so a release may add keys and still resume
+    for key, then in state.recipe.items():  # so a release may add keys and still resume
         if then != (now := record.get(key)):
             raise OutputError(f"{run.path} holds a run with {key} = {then}, not {now}; {way_out}")
-    return standing
+    return state
 
 
-def _begin(recipe: Recipe, run: RunFolder, team: Team) -> Trainer:
+def _begin(recipe: Recipe, run: RunFolder, processes: Processes) -> Trainer:
     model = starting_model(recipe)
-    trainer = Trainer(recipe, model, Standing(_record(recipe, team), asdict(model.spec)), run, team)
-    team.wait()
-    if team.leads:  # only now that the recipe and the data have proved sound
+    trainer = Trainer(
+        recipe, model, RunState(_record(recipe, processes), asdict(model.spec)), run, processes
+    )
+    processes.wait()
+    if processes.is_main:  # only now that the recipe and the data have proved sound
         for file in run.files():
             file.unlink()
         trainer.save()
     return trainer
 
 
-def _resume(recipe: Recipe, standing: Standing, run: RunFolder, team: Team) -> Trainer:
-    trainer = Trainer(recipe, fresh_model(ModelSpec(**standing.spec)), standing, run, team)
-    trainer.learner.restore(load_file(run.checkpoint))
-    if team.leads:
-        run.rewind_metrics(standing.metrics_bytes)
+def _resume(recipe: Recipe, state: RunState, run: RunFolder, processes: Processes) -> Trainer:
+    trainer = Trainer(recipe, fresh_model(ModelSpec(**state.spec)), state, run, processes)
+    trainer.updater.restore(load_file(run.checkpoint))
+    if processes.is_main:
+        run.rewind_metrics(state.metrics_bytes)
     return trainer
 
 
 def _finish(
-    recipe: Recipe, standing: Standing, run: RunFolder, device: torch.device, bar: Bar
+    recipe: Recipe, state: RunState, run: RunFolder, device: torch.device, bar: Bar
 ) -> None:
     run.draw_curves()
-    model = fresh_model(ModelSpec(**standing.spec)).eval()
+    model = fresh_model(ModelSpec(**state.spec)).eval()
     model.network.load_state_dict(load_file(run.best))
     if recipe.model.retained:
         start = starting_model(recipe).network.state_dict()
@@ -143,6 +145,6 @@ def _finish(
         run.model,
         thresholds=thresholds,
         recipe=recipe.portable(),
-        scores=standing.best_scores,
+        scores=state.best_scores,
         storage="float32" if recipe.data.kind == "classes" else recipe.run.storage,
     )

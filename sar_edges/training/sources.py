@@ -10,7 +10,7 @@ import torch
 from sar_edges.datasets import Sample, list_samples
 from sar_edges.errors import InputError, RecipeError
 from sar_edges.simulation.scenes import SceneSampler
-from sar_edges.training.batches import Batch, Source
+from sar_edges.training.batches import Batch, BatchSource
 from sar_edges.training.classes import Classes
 from sar_edges.training.photographs import Photographs
 from sar_edges.training.recipe import Augment, Recipe
@@ -19,7 +19,7 @@ from sar_edges.training.speckled import Rasters, StoredSets
 VALIDATION_SEED = 2**31  # no recipe's own, and the same for all, so that runs compare
 
 
-class Scenes(Source):
+class Scenes(BatchSource):
     """Procedural scenes, made and speckled on the device."""
 
     def __init__(self, recipe: Recipe, device: torch.device) -> None:
@@ -32,7 +32,7 @@ class Scenes(Source):
         return Batch(amplitude, valid.bool(), labels, whitened=whitened)
 
 
-def open_source(recipe: Recipe, device: torch.device, optical: bool) -> Source:
+def open_source(recipe: Recipe, device: torch.device, optical: bool) -> BatchSource:
     """The recipe's data, for an optical model or a SAR one."""
     kind = recipe.data.kind
     if optical != (kind == "classes") and kind != "photographs":

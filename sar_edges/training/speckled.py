@@ -9,13 +9,13 @@ from torch import Tensor
 from sar_edges.datasets import Sample
 from sar_edges.datasets.reading import MAX_RASTER_PIXELS
 from sar_edges.errors import InputError, ScaleError
-from sar_edges.training.batches import Source
+from sar_edges.training.batches import BatchSource
 from sar_edges.training.recipe import Recipe
 
 Layers = tuple[np.ndarray, np.ndarray, np.ndarray]  # amplitude, validity and label, each (H, W)
 
 
-class Speckled(Source):
+class Speckled(BatchSource):
     """Crops, mirrors and quarter turns: each pixel of a batch is a pixel of an image."""
 
     def read(self, index: int) -> Layers:

@@ -16,7 +16,7 @@ from sar_edges.models.model import EdgeModel, build_model
 from sar_edges.models.pretrained import load_pretrained
 from sar_edges.models.spec import ModelSpec
 from sar_edges.models.weights import load_model
-from sar_edges.training.checkpoints import read_standing
+from sar_edges.training.checkpoints import read_state
 from sar_edges.training.classes import class_names
 from sar_edges.training.optimisation import under
 from sar_edges.training.recipe import Recipe
@@ -59,8 +59,8 @@ def starting_model(recipe: Recipe) -> EdgeModel:
 
 def _read_weights(name: str) -> tuple[ModelSpec, dict[str, Tensor]]:
     path = model_path(name)
-    if standing := read_standing(path):
-        return ModelSpec(**standing.spec), under("model.", load_file(path))
+    if state := read_state(path):
+        return ModelSpec(**state.spec), under("model.", load_file(path))
     spec = model_info(path).spec
     if spec.architecture in CLASSIFIERS:
         return spec, load_file(path)

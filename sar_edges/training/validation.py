@@ -14,7 +14,7 @@ from sar_edges.training.recipe import Recipe
 from sar_edges.training.sources import for_validation, open_source
 
 
-def merit(scores: dict[str, float]) -> float:
+def ranking_score(scores: dict[str, float]) -> float:
     """Higher for a better model: by ODS or top-1 where there is one, else by the loss."""
     return scores.get("val_ods", scores.get("val_top1", -scores["val_loss"]))
 

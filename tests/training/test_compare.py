@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from sar_edges.evaluation import comparison, contest
 from sar_edges.evaluation.contrast import ContrastTest
 from sar_edges.models.metadata import model_info
 from sar_edges.models.model import build_model
 from sar_edges.models.weights import with_metadata
+from sar_edges.training import comparison, comparison_runs
 
 TINY = [
     "schedule.steps=2", "data.crop=32", "data.batch=2", "data.workers=0", "validation.times=0",
@@ -39,7 +39,9 @@ def compare(cli, tmp_path, monkeypatch):
 
 
 def test_one_recipe_suits_every_network(tmp_path):
-    recipes = contest.make_recipes(contest.NETWORKS, tmp_path, ["model.width=0.05", *TINY])
+    recipes = comparison_runs.make_recipes(
+        comparison_runs.NETWORKS, tmp_path, ["model.width=0.05", *TINY]
+    )
     specs = [build_model(recipe.model.spec).spec for recipe in recipes.values()]
     assert [spec.front_end for spec in specs] == ["gr"] * 7 + ["optical"] * 2
     assert len({each.model_dump_json(exclude={"model"}) for each in recipes.values()}) == 1
@@ -51,7 +53,7 @@ def test_training_here_and_scoring_elsewhere(compare, tmp_path, monkeypatch):
     assert compare(*networks, "--train-only").code == 0
     assert model_info(out / "gr-hed").spec.width == 1 / 32 and not list(out.glob("comparison*"))
     for path in out.glob("*/*"):
-        if path.name not in (contest.WEIGHTS, contest.CONDITIONS):
+        if path.name not in (comparison_runs.WEIGHTS, comparison_runs.CONDITIONS):
             path.unlink()
     for date in (1, 2):
         np.save(tmp_path / f"town_{date}", np.random.default_rng(date).rayleigh(size=(40, 56)))
@@ -87,7 +89,7 @@ def test_a_failed_network_does_not_stop_the_others(compare, tmp_path, device):
     result = compare("--networks", "gr-hed,gr-rcf", "--jobs", 2, "--device", device)
     assert result.code == 1 and "Error: gr-hed:" in result.err
     assert "gr-rcf" in result.out and "gr-hed" not in result.out
-    conditions = contest.read_conditions(tmp_path / "out/gr-rcf")
+    conditions = comparison_runs.read_conditions(tmp_path / "out/gr-rcf")
     assert conditions["jobs"] == 2 and (conditions["device"] == "CPU") == (device == "cpu")
 
 

@@ -9,7 +9,7 @@ from scipy import ndimage
 from toy_data import box, boxes, toy_recipe
 
 from sar_edges.training.batches import prefetched
-from sar_edges.training.crops import Album, choose_views, cut_pixels, draw_labels, trace
+from sar_edges.training.crops import PackedImages, choose_views, cut_pixels, draw_labels, trace
 from sar_edges.training.recipe import Augment
 from sar_edges.training.sources import labelled_samples, open_source
 
@@ -25,10 +25,12 @@ def folder(tmp_path_factory):
 
 
 def cut(image, label, crop, seed, **augment):
-    album = Album.of([(box(1)[0], trace(box(1)[1].astype(np.float32))), (image, trace(label))])
-    views = choose_views(album, [1], crop, Augment(**augment), np.random.default_rng(seed))
-    pixels, valid = cut_pixels(album, views)
-    return pixels[0].numpy(), valid[0, 0].numpy(), draw_labels(album, views)[0, 0].numpy(), views
+    packed = PackedImages.of(
+        [(box(1)[0], trace(box(1)[1].astype(np.float32))), (image, trace(label))]
+    )
+    views = choose_views(packed, [1], crop, Augment(**augment), np.random.default_rng(seed))
+    pixels, valid = cut_pixels(packed, views)
+    return pixels[0].numpy(), valid[0, 0].numpy(), draw_labels(packed, views)[0, 0].numpy(), views
 
 
 def same(first, second):

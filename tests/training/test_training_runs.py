@@ -1,10 +1,12 @@
 import json
 import math
 import os
+import shutil
 import signal
 import subprocess
 import sys
 from itertools import count
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,10 +18,10 @@ from sar_edges.errors import InputError, ModelError, OutputError, TrainingError
 from sar_edges.models.metadata import model_info
 from sar_edges.models.weights import load_model
 from sar_edges.training import loop
-from sar_edges.training.checkpoints import read_standing
+from sar_edges.training.checkpoints import read_state
 from sar_edges.training.folder import RunFolder
 from sar_edges.training.objective import Objective
-from sar_edges.training.optimisation import Learner, rate_factor
+from sar_edges.training.optimisation import Updater, rate_factor
 from sar_edges.training.recipe import Optimiser, Schedule
 from sar_edges.training.run import train
 from sar_edges.training.sources import open_source
@@ -115,7 +117,7 @@ def test_a_killed_run_resumes_to_the_same_result(folder, tmp_path):
                 train(recipe, run.path, "cpu")
         finally:
             process.kill()
-    assert 0 < read_standing(run.checkpoint).step < 120
+    assert 0 < read_state(run.checkpoint).step < 120
     straight = train(recipe, tmp_path / "straight", "cpu")
     assert_same_weights(train(recipe, run.path, "cpu").weights, straight.weights)
     assert (np.diff([row["step"] for row in run.read_metrics()]) > 0).all()
@@ -149,7 +151,7 @@ def test_a_time_budget_sets_the_schedule_and_survives_resuming(folder, tmp_path,
     recipe = toy_recipe(folder, schedule={"steps": 0, "minutes": 1}, run={"log_steps": 1})
     with pytest.raises(KeyboardInterrupt):
         train(recipe, tmp_path, "cpu", log=stop_at(11))
-    spent = read_standing(tmp_path / "checkpoint.safetensors").seconds
+    spent = read_state(tmp_path / "checkpoint.safetensors").seconds
     outcome = train(recipe, tmp_path, "cpu")
     rates = [row["rate"] for row in RunFolder(tmp_path).read_metrics()]
     assert 30 <= spent < 40 and 60 <= outcome.seconds < 65 and outcome.steps < 20
@@ -235,6 +237,17 @@ def test_a_teacher_sees_what_it_was_trained_on(folder, tmp_path, front_end):
     assert Objective(student, recipe, torch.device("cpu"))(batch).item() == pytest.approx(
         expected.item(), rel=1e-4
     )
+
+
+def test_a_run_that_0_3_0_left_half_done_resumes(folder, tmp_path):
+    shutil.copy(Path(__file__).with_name("release-0.3.0") / "checkpoint.safetensors", tmp_path)
+    rows = []
+    recipe = toy_recipe(folder, optimiser={"kind": "muon", "ema": 0.9})
+    outcome = train(recipe, tmp_path, "cpu", log=rows.append)
+    assert [row["step"] for row in rows] == [4, 6]
+    # That release went on from this checkpoint to these losses.
+    assert [row["loss"] for row in rows] == pytest.approx([0.21626, 0.20649], abs=1e-4)
+    assert outcome.scores["val_loss"] == pytest.approx(0.20576, abs=1e-4)
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -343,11 +356,11 @@ def test_schedules():
 
 
 def test_the_average_takes_in_batch_statistics(folder):
-    learner = Learner(starting_model(toy_recipe(folder)), Optimiser(ema=0.75))
+    updater = Updater(starting_model(toy_recipe(folder)), Optimiser(ema=0.75))
     name = "network.down.0.0.1.running_mean"
-    learner.model.get_buffer(name).fill_(4)
-    learner.update(1000, 1.0)
-    assert (learner.result.get_buffer(name) == 1).all()
+    updater.model.get_buffer(name).fill_(4)
+    updater.update(1000, 1.0)
+    assert (updater.result.get_buffer(name) == 1).all()
 
 
 @pytest.mark.parametrize("frozen", [True, False])

@@ -15,7 +15,6 @@ from sar_edges.detection.thinning import suppress
 from sar_edges.errors import UsageError
 from sar_edges.evaluation import plots, tables
 from sar_edges.evaluation.benchmark import Protocol
-from sar_edges.evaluation.contest import WEIGHTS, read_conditions
 from sar_edges.evaluation.contrast import ContrastTest
 from sar_edges.evaluation.detectors import BASELINE_ALPHAS, Detector
 from sar_edges.evaluation.images import ImageSet, read_scene
@@ -27,6 +26,7 @@ from sar_edges.models.metadata import model_info
 from sar_edges.models.multiscale import PAPER_SCALES
 from sar_edges.models.spec import DEFAULT_ALPHA
 from sar_edges.scenes import ReadOptions, scene_stem
+from sar_edges.training.comparison_runs import WEIGHTS, read_conditions
 
 MAX_SCENE_PIXELS = 2048 * 2048
 # ODS, OIS and AP on BSDS500: the msmsfnet paper's tables 4 and 2, and the BAN paper's table 5.
