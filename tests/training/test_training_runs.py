@@ -239,10 +239,10 @@ def test_a_teacher_sees_what_it_was_trained_on(folder, tmp_path, front_end):
     )
 
 
-def test_a_run_that_0_3_0_left_half_done_resumes(folder, tmp_path):
+def test_a_run_that_0_3_0_left_half_done_resumes(tmp_path):
     shutil.copy(Path(__file__).with_name("release-0.3.0") / "checkpoint.safetensors", tmp_path)
     rows = []
-    recipe = toy_recipe(folder, optimiser={"kind": "muon", "ema": 0.9})
+    recipe = toy_recipe(boxes(tmp_path / "boxes"), optimiser={"kind": "muon", "ema": 0.9})
     outcome = train(recipe, tmp_path, "cpu", log=rows.append)
     assert [row["step"] for row in rows] == [4, 6]
     # That release went on from this checkpoint to these losses.
