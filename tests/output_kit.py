@@ -66,8 +66,13 @@ def write(path, edges, scene=None, *, strip=100, tags=None, amplitude=None, **op
 
 def read_lines(path):
     """Geometries, lengths and strengths."""
-    _, _, geometries, fields = pyogrio.raw.read(path)
-    return shapely.from_wkb(geometries), *fields
+    table = read_table(path)
+    return table["geometry"], table["length_m"], table["strength"]
+
+
+def read_table(path):
+    meta, _, geometries, fields = pyogrio.raw.read(path)
+    return dict(zip(meta["fields"], fields, strict=True), geometry=shapely.from_wkb(geometries))
 
 
 def pieces(mask):

@@ -11,7 +11,8 @@ _FalseAlarms = option(
     "such rate: it also leaves out faint edges, and marks under 1e-4.",
 )
 _Threshold = option("T", "Mark edges from this strength up, between 0 and 1.")
-_MinLength = option("METRES", "Leave out shorter lines.")
+_MinLength = option("METRES", "Leave out shorter lines, in every kind of output.")
+_MinContrast = option("DB", "Leave out lines whose two sides differ by less.")
 
 
 @job_command
@@ -19,6 +20,7 @@ def detect(
     false_alarms: Annotated[float | None, _FalseAlarms] = None,
     threshold: Annotated[float | None, _Threshold] = None,
     min_length: Annotated[float | None, _MinLength] = None,
+    min_contrast: Annotated[float | None, _MinContrast] = None,
     *,
     run: Run,
 ) -> None:
@@ -34,4 +36,10 @@ def detect(
     """
     from sar_edges.detection.job import JobOptions
 
-    run(JobOptions, false_alarms=false_alarms, threshold=threshold, min_length=min_length)
+    run(
+        JobOptions,
+        false_alarms=false_alarms,
+        threshold=threshold,
+        min_length=min_length,
+        min_contrast=min_contrast,
+    )

@@ -10,10 +10,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from sar_edges.detection.layout import GPU_WORKERS
-from sar_edges.detection.linking import SLOPE, STRONG, WEAK
 from sar_edges.detection.streaming import Planes
 from sar_edges.detection.thinning import LOW_SHARE, ORIENTATION_RADIUS, WAYS, ridge_reach
 from sar_edges.errors import ModelError
+from sar_edges.linking import SLOPE, STRONG, WEAK
 from sar_edges.models.model import EdgeModel
 from sar_edges.strip import INVALID, STRONGEST
 

@@ -16,7 +16,7 @@ from sar_edges.detection.thresholds import choose_threshold
 from sar_edges.errors import UsageError
 from sar_edges.files import local_path, publishing
 from sar_edges.models.metadata import ModelInfo, model_info
-from sar_edges.outputs import KINDS, WriteOptions, open_strength_writer, open_writer, output_kind
+from sar_edges.outputs import KINDS, WriteOptions, open_strength_writer, open_writers, output_kind
 from sar_edges.outputs.writer import APPLIES_TO
 from sar_edges.scenes import ReadOptions, Scene, Source, open_scene
 from sar_edges.scenes.paths import base_name
@@ -146,17 +146,10 @@ class JobOptions:
 
     def write(self, scene: Scene, strips: Strips, outputs: Sequence[Output]) -> dict[str, int]:
         """Write every output from one pass over the strips, and count what was found."""
-        marked = 0
-        with ExitStack() as stack:
-            writers = [
-                stack.enter_context(open_writer(path, scene, options, tags))
-                for path, options, tags in outputs
-            ]
-            for strip in strips(amplitude=any(writer.needs_amplitude for writer in writers)):
-                for writer in writers:
-                    writer.write(strip)
-                marked += int(np.count_nonzero(strip.is_edge))
-        return {"edge_pixels": marked}
+        with open_writers(outputs, scene, self.settings.threads) as writer:
+            for strip in strips(amplitude=writer.needs_amplitude):
+                writer.write(strip)
+        return writer.found
 
 
 @dataclass(frozen=True)
@@ -238,7 +231,9 @@ def write_results(
     valid = 0
     with ExitStack() as stack:
         strength_writers = [
-            stack.enter_context(open_strength_writer(path, scene, options, tags))
+            stack.enter_context(
+                open_strength_writer(path, scene, options, tags, job.settings.threads)
+            )
             for path, options, tags in (
                 job.output(path, scene, plan) for path in paths if paths[path] == "strength"
             )

@@ -13,7 +13,6 @@ import numpy as np
 
 from sar_edges.detection.blending import blend
 from sar_edges.detection.layout import lay_out
-from sar_edges.detection.linking import LINK_REACH
 from sar_edges.detection.plan import Plan, make_plan
 from sar_edges.detection.runners import choose_device, choose_runner
 from sar_edges.detection.settings import Settings
@@ -22,6 +21,7 @@ from sar_edges.detection.thinning import ridge_reach
 from sar_edges.detection.tiles import TileDetector, link_tile
 from sar_edges.detection.tiling import Axis, Span, Tile
 from sar_edges.errors import UsageError
+from sar_edges.linking import LINK_REACH
 from sar_edges.machine import count_cores
 from sar_edges.strip import Strip
 from sar_edges.window import Window

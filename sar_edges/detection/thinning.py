@@ -7,7 +7,7 @@ and `LINK_REACH` pixels of context gives exactly the edges that the whole scene 
 import numpy as np
 from numba import njit
 
-from sar_edges.detection.linking import SLOPE, STRONG, WEAK, link
+from sar_edges.linking import SLOPE, STRONG, WEAK, link
 
 LOW_SHARE = 2 / 3  # the low threshold, as a share of the high one
 ORIENTATION_RADIUS = 2  # of the window whose slopes tell which way a ridge runs

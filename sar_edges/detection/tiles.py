@@ -7,12 +7,12 @@ import numpy as np
 from numba import njit
 
 from sar_edges.detection.channels import combine
-from sar_edges.detection.linking import link
 from sar_edges.detection.runners import Runner
 from sar_edges.detection.streaming import Planes
 from sar_edges.detection.thinning import demote, find_ridges
 from sar_edges.detection.thresholds import raise_odds
 from sar_edges.detection.tiling import Tile
+from sar_edges.linking import link
 from sar_edges.models.metadata import ModelInfo
 from sar_edges.strip import INVALID, STRONGEST
 

@@ -7,7 +7,7 @@ that code changes, so the cost follows the number of set pixels and not the imag
 import numpy as np
 
 from sar_edges.compiled import kernel
-from sar_edges.detection.linking import REMOVABLE
+from sar_edges.linking import REMOVABLE
 
 # Counter-clockwise from the east, so that bit b of a code faces bit b ^ 4 of the neighbour's.
 _ROWS = np.array([0, -1, -1, -1, 0, 1, 1, 1])

@@ -15,15 +15,17 @@ from sar_edges.errors import OutputError
 from sar_edges.outputs import tiff
 from sar_edges.outputs.blocks import RowBlocks
 from sar_edges.outputs.creation import TiffFormat
-from sar_edges.outputs.writer import Job
+from sar_edges.outputs.destination import Destination
+from sar_edges.outputs.workers import InOrder
 
 TILE, SMALL_TILE = 512, 256
+_BLOCKS_AHEAD = 2
 _Options = tuple[tuple[str, Any], ...]
 _ESRI_KEYS = (("GEOTIFF_KEYS_FLAVOR", "ESRI_PE"),)  # these have more projections
 
 
 @dataclass(frozen=True, eq=False)
-class Band:
+class PixelFormat:
     """What a raster's pixels mean."""
 
     description: str
@@ -38,53 +40,69 @@ class Cog:
 
     def __init__(
         self,
-        job: Job,
-        band: Band,
+        destination: Destination,
+        pixel_format: PixelFormat,
         shape: tuple[int, int],
         crs: str | None,
         placement: tiff.Placement,
     ) -> None:
-        self._job, self._band = job, band
-        self._format = TiffFormat.parse(job.options.creation_options)
+        self._destination, self._pixel_format = destination, pixel_format
+        self._format = TiffFormat.parse(destination.options.creation_options)
         self._tile = rows, cols = self._format.tile_shape(_default_tile(shape))
-        codec = self._format.codec(floats=band.dtype == "float32")
+        codec = self._format.codec(floats=pixel_format.dtype == "float32")
         self._plain_deflate = codec == {"COMPRESS": "DEFLATE"}
         self._options = (*codec.items(), ("blockysize", rows), ("blockxsize", cols))
-        template = _template(band, crs, self._options, tuple(self._format.geokeys.items()))
+        template = _template(pixel_format, crs, self._options, tuple(self._format.geokeys.items()))
         if template is None:
-            raise OutputError(f"{job.path.name} cannot hold its CRS; choose another with --crs")
-        self._tags = tiff.described(template, placement, job.tags, band.description)
-        self._levels = [tiff.Level(shape, job.spool())]
+            raise OutputError(
+                f"{destination.path.name} cannot hold its CRS; choose another with --crs"
+            )
+        self._tags = tiff.described(template, placement, destination.tags, pixel_format.description)
+        self._levels = [tiff.Level(shape, destination.spool())]
         while shape[0] > rows or shape[1] > cols:
             shape = -(-shape[0] // 2), -(-shape[1] // 2)
-            self._levels.append(tiff.Level(shape, job.spool()))
+            self._levels.append(tiff.Level(shape, destination.spool()))
+        self._tasks = [
+            InOrder(destination.workers, partial(self._store, index), _BLOCKS_AHEAD)
+            for index in range(len(self._levels))
+        ]
         self._blocks = [
-            RowBlocks(level.shape, rows, partial(self._store, index))
-            for index, level in enumerate(self._levels)
+            RowBlocks(level.shape, rows, partial(tasks.submit, self._encode))
+            for level, tasks in zip(self._levels, self._tasks, strict=True)
         ]
 
     def add(self, rows: np.ndarray) -> None:
         """Take the next rows."""
-        self._blocks[0].add(rows.astype(self._band.dtype, copy=False))
+        self._blocks[0].add(rows.astype(self._pixel_format.dtype, copy=False))
 
     def finish(self) -> None:
-        with self._job.path.open("wb") as file:
+        for tasks in self._tasks:
+            tasks.finish()
+        with self._destination.path.open("wb") as file:
             tiff.write_cog(file, self._tags, self._levels, self._format.big)
 
-    def _store(self, index: int, block: np.ndarray) -> None:
-        for col in range(0, block.shape[1], self._tile[1]):
-            tile = self._padded(block[:, col : col + self._tile[1]], self._tile)
-            self._levels[index].append(self._compress(tile))
+    def _encode(self, block: np.ndarray) -> tuple[list[bytes], np.ndarray]:
+        """A row of compressed tiles, and its pixels in the next overview."""
+        tiles = [
+            self._compress(self._padded(block[:, col : col + self._tile[1]], self._tile))
+            for col in range(0, block.shape[1], self._tile[1])
+        ]
+        height, width = block.shape
+        block = self._padded(block, (height + height % 2, width + width % 2))
+        rows = self._pixel_format.combine(block[::2], block[1::2])
+        return tiles, self._pixel_format.combine(rows[:, ::2], rows[:, 1::2])
+
+    def _store(self, index: int, encoded: tuple[list[bytes], np.ndarray]) -> None:
+        tiles, halved = encoded
+        for tile in tiles:
+            self._levels[index].append(tile)
         if index + 1 < len(self._levels):
-            height, width = block.shape
-            block = self._padded(block, (height + height % 2, width + width % 2))
-            rows = self._band.combine(block[::2], block[1::2])
-            self._blocks[index + 1].add(self._band.combine(rows[:, ::2], rows[:, 1::2]))
+            self._blocks[index + 1].add(halved)
 
     def _padded(self, pixels: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
         if pixels.shape == shape:
             return np.ascontiguousarray(pixels)
-        padded = np.full(shape, self._band.nodata, pixels.dtype)
+        padded = np.full(shape, self._pixel_format.nodata, pixels.dtype)
         padded[: pixels.shape[0], : pixels.shape[1]] = pixels
         return padded
 
@@ -92,7 +110,7 @@ class Cog:
         if self._plain_deflate:
             return isal_zlib.compress(tile.data, 2)  # several times as fast as GDAL's
         with MemoryFile() as memory:
-            with _open(memory, self._band, tile.shape, self._options) as dataset:
+            with _open(memory, self._pixel_format, tile.shape, self._options) as dataset:
                 dataset.write(tile, 1)
             return tiff.only_tile(memory.read())
 
@@ -104,22 +122,29 @@ def _default_tile(shape: tuple[int, int]) -> int:
 
 
 @lru_cache(maxsize=64)  # asking GDAL takes longer than all else that a small raster needs
-def _template(band: Band, crs: str | None, options: _Options, keys: _Options) -> tiff.Tags | None:
+def _template(
+    pixel_format: PixelFormat, crs: str | None, options: _Options, keys: _Options
+) -> tiff.Tags | None:
     """GDAL's tags for a band, its CRS and its compression; None if GeoTIFF lacks that CRS."""
     with rasterio.Env(GDAL_PAM_ENABLED=False), MemoryFile() as memory:
-        with _open(memory, band, (1, 1), (*options, *keys, ("crs", crs))) as dataset:
-            if band.colours:
-                dataset.write_colormap(1, band.colours)
+        with _open(memory, pixel_format, (1, 1), (*options, *keys, ("crs", crs))) as dataset:
+            if pixel_format.colours:
+                dataset.write_colormap(1, pixel_format.colours)
         tags = tiff.read_tags(memory.read())
     if crs and tiff.GEO_KEYS not in tags:
-        return None if keys == _ESRI_KEYS else _template(band, crs, options, _ESRI_KEYS)
+        return None if keys == _ESRI_KEYS else _template(pixel_format, crs, options, _ESRI_KEYS)
     return tags
 
 
 def _open(
-    memory: MemoryFile, band: Band, shape: tuple[int, ...], options: _Options
+    memory: MemoryFile, pixel_format: PixelFormat, shape: tuple[int, ...], options: _Options
 ) -> DatasetWriter:
-    profile = {"dtype": band.dtype, "nodata": band.nodata, "tiled": True, "endianness": "little"}
+    profile = {
+        "dtype": pixel_format.dtype,
+        "nodata": pixel_format.nodata,
+        "tiled": True,
+        "endianness": "little",
+    }
     placeholder = Affine.scale(2, -2)  # rasterio warns of a raster without a transform
     return memory.open(
         "GTiff", shape[1], shape[0], 1, transform=placeholder, **profile, **dict(options)

@@ -1,47 +1,65 @@
-"""Lines as a GeoJSON feature collection, one feature to a line of text."""
+"""Features as a GeoJSON feature collection, one feature to a line of text."""
 
 import json
 
 import numpy as np
 
 from sar_edges.errors import UsageError
-from sar_edges.outputs.lines import LineEncoder
+from sar_edges.outputs.destination import Destination
+from sar_edges.outputs.features import Features, Layer
 from sar_edges.outputs.polylines import Polylines
 from sar_edges.outputs.projection import in_degrees, located, target_crs
-from sar_edges.outputs.writer import Job
 from sar_edges.scenes.earth import LONLAT
 
-_FEATURE = (
-    '{"type":"Feature","properties":{"length_m":%.3f,"strength":%.4f},'
-    '"geometry":{"type":"LineString","coordinates":['
-)
+_FIELD_DECIMALS = 4
 
 
-class GeoJson(LineEncoder):
+class GeoJson:
     """RFC 7946; in another CRS, the 2008 form that names it, which GDAL reads."""
 
-    def __init__(self, job: Job) -> None:
-        located(job.scene, "GeoJSON")
-        crs = target_crs(job.scene, job.options.crs) if job.options.crs else LONLAT
-        super().__init__(job, crs)
-        head = {"type": "FeatureCollection", "name": "edges", **_named(crs), "metadata": job.tags}
-        self._point = "[%.8f,%.8f]" if in_degrees(crs) else "[%.3f,%.3f]"  # a millimetre
-        self._file = job.resources.enter_context(job.path.open("wb"))
-        self._file.write(json.dumps(head)[:-1].encode() + b', "features": [')
+    def __init__(self, destination: Destination, layer: Layer) -> None:
+        scene, asked = destination.scene, destination.options.crs
+        located(scene, "GeoJSON")
+        self.crs: str | None = (crs := target_crs(scene, asked) if asked else LONLAT)
+        self._decimals = 8 if in_degrees(crs) else 3  # a millimetre
+        self._fields = layer.fields
+        pairs = ",".join(json.dumps(name).replace("%", "%%") + ":%s" for name in layer.fields)
+        self._feature = '{"type":"Feature","properties":{' + pairs + '},"geometry":%s}'
+        head = {"type": "FeatureCollection", "name": layer.name, **_named(crs)}
+        self._file = destination.resources.enter_context(destination.path.open("wb"))
+        self._file.write(json.dumps(head | {"metadata": destination.tags})[:-1].encode())
+        self._file.write(b', "features": [')
         self._separator = b"\n"
 
-    def store(self, lines: Polylines, metres: np.ndarray) -> None:
-        # One format string for the batch is many times as fast as GDAL's driver or `json`.
-        counts = lines.counts.tolist()
-        forms = {n: _FEATURE + ",".join([self._point] * n) + "]}}" for n in set(counts)}
-        attributes = np.column_stack([metres, lines.strength])
-        numbers = np.insert(lines.points, lines.starts[:-1], attributes, axis=0)
-        text = ",\n".join([forms[count] for count in counts]) % tuple(numbers.ravel().tolist())
-        self._file.write(self._separator + text.encode())
+    def encode(self, features: Features) -> bytes:
+        columns = [_numbers(features.columns[name]) for name in self._fields]
+        rows = zip(*columns, self._geometries(features.geometries), strict=True)
+        return ",\n".join([self._feature % row for row in rows]).encode()
+
+    def store(self, encoded: bytes) -> None:
+        self._file.write(self._separator + encoded)
         self._separator = b",\n"
 
     def finish(self) -> None:
         self._file.write(b"\n]}\n")
+
+    def _geometries(self, shapes: Polylines | np.ndarray) -> list[str]:
+        if not isinstance(shapes, Polylines):
+            import shapely
+
+            rounded = shapely.transform(shapes, lambda points: points.round(self._decimals))
+            return shapely.to_geojson(rounded).tolist()
+        # One format string for the batch is many times as fast as GDAL's driver or `json`.
+        counts, point = shapes.counts.tolist(), f"[%.{self._decimals}f,%.{self._decimals}f]"
+        line = '{"type":"LineString","coordinates":[%s]}'
+        forms = {count: line % ",".join([point] * count) for count in set(counts)}
+        text = "\n".join([forms[count] for count in counts]) % tuple(shapes.points.ravel().tolist())
+        return text.split("\n")
+
+
+def _numbers(column: np.ndarray) -> list[str]:
+    values = np.ma.masked_invalid(column.round(_FIELD_DECIMALS))  # masked values become None
+    return json.dumps(values.tolist())[1:-1].split(", ")
 
 
 def _named(crs: str) -> dict[str, object]:
@@ -51,6 +69,3 @@ def _named(crs: str) -> dict[str, object]:
         raise UsageError("GeoJSON can name a --crs only by a code such as EPSG:32631; write .gpkg")
     name = "urn:ogc:def:crs:" + crs.replace(":", "::")
     return {"crs": {"type": "name", "properties": {"name": name}}}
-
-
-create = GeoJson

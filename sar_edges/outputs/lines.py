@@ -1,102 +1,149 @@
-"""From strips to lines on the map: traced, simplified, measured, and cut at the antimeridian."""
+"""From lines of pixels to lines on the map: cut, measured, judged, simplified and placed."""
 
-from abc import ABC, abstractmethod
-from dataclasses import replace
-from itertools import pairwise
+from collections.abc import Iterable
+from contextlib import closing
+from dataclasses import dataclass
 
 import numpy as np
 
+from sar_edges.outputs.antimeridian import split_lines
+from sar_edges.outputs.chains import IS_NODE, Chains
+from sar_edges.outputs.features import Features, FeatureTable, Layer
+from sar_edges.outputs.options import WriteOptions
+from sar_edges.outputs.polarity import cut_at_turns, measure
 from sar_edges.outputs.polylines import Polylines
-from sar_edges.outputs.projection import in_degrees, locate, on_earth, project
+from sar_edges.outputs.projection import (
+    in_degrees,
+    is_mirrored,
+    layer_crs,
+    locate,
+    on_earth,
+    project,
+)
 from sar_edges.outputs.tracing import Tracer
-from sar_edges.outputs.writer import Job
-from sar_edges.scenes.earth import LONLAT, to_cartesian, unwrap, wrap
-from sar_edges.strip import Strip
+from sar_edges.outputs.workers import Workers
+from sar_edges.scenes import Scene
+from sar_edges.scenes.earth import LONLAT, to_cartesian
+from sar_edges.strip import INVALID, NO_EDGE, Strip
 
+FIELDS = ("length_m", "strength", "contrast_db", "left_db", "right_db")
+LINES = Layer("edges", "LineString", dict.fromkeys(FIELDS, float))
 TOLERANCE = 0.5  # pixels
 LONGEST_SEGMENT = 256  # pixels; what is straight in the image is not quite so on the map
 
 
-class LineEncoder(ABC):
-    """Hands batches of lines in `crs` to `store`. Without a CRS they are in the scene's units."""
+@dataclass(frozen=True)
+class Lines:
+    """A batch of lines that were kept."""
 
-    def __init__(self, job: Job, crs: str | None) -> None:
-        self._scene, self._crs, self._min_length = job.scene, crs, job.options.min_length
-        location = job.scene.geolocation
-        self._source = location.crs if location else None
-        self._on_earth = on_earth(self._source)
+    chains: Chains
+    placed: Polylines  # in the scene's CRS, with the brighter side on the left
+    lonlat: Polylines | None  # the same in WGS 84, if the scene is on the Earth
+    columns: dict[str, np.ndarray]
+
+
+class LineMaker:
+    """Makes the lines of one scene from batches of chains. Any thread may use it."""
+
+    def __init__(self, scene: Scene, options: WriteOptions) -> None:
+        self._scene, self._options = scene, options
+        location = scene.geolocation
+        self._crs = location.crs if location else None
         self._on_terrain = location is not None and location.follows_terrain
-        self._degrees = crs is not None and self._on_earth and in_degrees(crs)
-        self._tracer = Tracer(job.scene.window.shape, self._place)
+        self._mirrored = is_mirrored(scene)
 
-    @abstractmethod
-    def store(self, lines: Polylines, metres: np.ndarray) -> None:
-        """Write some lines. Their lengths are NaN if the size of a pixel is unknown."""
+    def make(self, chains: Chains) -> Lines | None:
+        """The lines that pass `min_length` and `min_contrast`, or None if none does."""
+        chains = cut_at_turns(chains)
+        strength, left, right = measure(chains)
+        columns = {
+            "strength": strength,
+            "contrast_db": np.abs(left - right),
+            "left_db": np.maximum(left, right),
+            "right_db": np.minimum(left, right),
+        }
+        placed = self._simplified(chains).reversed((left < right) != self._mirrored)
+        if on_earth(self._crs):
+            placed = placed if self._on_terrain else self._located(placed)
+            lonlat = Polylines(project(placed.points, self._crs, LONLAT), placed.starts)
+            lengths = columns["length_m"] = _metres(lonlat)
+        else:
+            spacing = self._scene.spacing
+            lengths = _lengths(placed, placed.points * (spacing or (1, 1))[::-1])
+            columns["length_m"] = lengths * (1 if spacing else np.nan)
+            placed, lonlat = self._located(placed), None
 
-    def add(self, strip: Strip) -> None:
-        self._tracer.add(strip.edges)
+        kept = lengths >= self._options.min_length
+        kept &= np.nan_to_num(columns["contrast_db"]) >= self._options.min_contrast
+        if kept.all():
+            return Lines(chains, placed, lonlat, columns)
+        if not kept.any():
+            return None
+        columns = {name: column[kept] for name, column in columns.items()}
+        return Lines(
+            chains.select(kept), placed.select(kept), lonlat and lonlat.select(kept), columns
+        )
 
-    def _place(self, chains: Polylines) -> None:
-        lines, lengths = self._on_the_earth(chains) if self._on_earth else self._on_a_plane(chains)
-        wanted = lengths >= self._min_length
-        if wanted.any():
-            known = self._on_earth or self._scene.spacing
-            self.store(lines.select(wanted), lengths[wanted] * (1 if known else np.nan))
+    def features(self, lines: Lines, crs: str | None) -> Features:
+        """The lines in a CRS, cut at the antimeridian unless the scene's own projection is kept."""
+        if crs is None or lines.lonlat is None or (crs == self._crs and not in_degrees(crs)):
+            return Features(lines.placed, lines.columns)
+        geographic, whole = LONLAT, lines.lonlat
+        if in_degrees(crs) and crs != LONLAT:
+            geographic = crs
+            whole = Polylines(project(lines.placed.points, self._crs, crs), whole.starts)
+        parts, origins = split_lines(whole)
+        columns = {name: column[origins] for name, column in lines.columns.items()}
+        if len(parts) != len(whole):
+            columns["length_m"] = _metres(parts)
+        return Features(Polylines(project(parts.points, geographic, crs), parts.starts), columns)
 
-    def _on_a_plane(self, chains: Polylines) -> tuple[Polylines, np.ndarray]:
-        lines = chains.simplified(chains.points, TOLERANCE, LONGEST_SEGMENT)
-        lengths = _lengths(lines, lines.points * (self._scene.spacing or (1, 1))[::-1])
-        return replace(lines, points=locate(self._scene, lines.points)), lengths
+    def _simplified(self, chains: Chains) -> Polylines:
+        """Simplified lines in pixels, or on terrain in the scene's CRS. Junctions stay vertices."""
+        lines = Polylines(chains.pixels[:, :2].astype(float) + 0.5, chains.starts)
+        plane, tolerance = lines.points, TOLERANCE
+        if self._on_terrain:  # it bends straight chains, so they are simplified on the ground
+            lines = self._located(lines)
+            if self._scene.spacing:
+                plane = _tangent_plane(project(lines.points, self._crs, LONLAT))
+                tolerance *= min(self._scene.spacing)
+        return lines.simplified(plane, chains.pixels[:, IS_NODE] > 0, tolerance, LONGEST_SEGMENT)
 
-    def _on_the_earth(self, chains: Polylines) -> tuple[Polylines, np.ndarray]:
-        lines = self._simplified(chains)
-        geographic = self._crs if self._degrees else LONLAT
-        lonlat = replace(lines, points=project(lines.points, self._source, geographic))
-        if self._degrees or self._crs != self._source:
-            lonlat = split_at_antimeridian(lonlat)
-            lines = replace(lonlat, points=project(lonlat.points, geographic, self._crs))
-        return lines, _lengths(lonlat, _cartesian(lonlat.points))
-
-    def _simplified(self, chains: Polylines) -> Polylines:
-        """Simplified lines in the scene's CRS."""
-        if not (self._on_terrain and self._scene.spacing):
-            lines = chains.simplified(chains.points, TOLERANCE, LONGEST_SEGMENT)
-            return replace(lines, points=locate(self._scene, lines.points))
-        # Terrain bends straight chains, so every pixel is placed and they are simplified there.
-        lines = replace(chains, points=locate(self._scene, chains.points))
-        plane = _tangent_plane(project(lines.points, self._source, LONLAT))
-        return lines.simplified(plane, TOLERANCE * min(self._scene.spacing), LONGEST_SEGMENT)
-
-
-def split_at_antimeridian(lines: Polylines) -> Polylines:
-    """Lines of longitudes and latitudes, brought into -180..180 and cut where they cross."""
-    lines = replace(lines, points=np.column_stack([wrap(lines.points[:, 0]), lines.points[:, 1]]))
-    crosses = lines.total(np.abs(np.diff(lines.points[:, 0])) > 180) > 0
-    if not crosses.any():
-        return lines
-    whole, crossing = lines.select(~crosses), lines.select(crosses)
-    parts, strengths = [], []
-    for (start, stop), strength in zip(pairwise(crossing.starts), crossing.strength, strict=True):
-        for part in _cut(crossing.points[start:stop]):
-            parts.append(part)
-            strengths.append(strength)
-    starts = np.r_[whole.starts, len(whole.points) + np.cumsum([len(part) for part in parts])]
-    return Polylines(np.vstack([whole.points, *parts]), starts, np.r_[whole.strength, strengths])
+    def _located(self, lines: Polylines) -> Polylines:
+        return Polylines(locate(self._scene, lines.points), lines.starts)
 
 
-def _cut(points: np.ndarray) -> list[np.ndarray]:
-    parts = [[tuple(points[0])]]
-    for (lon, lat), (next_lon, next_lat) in pairwise(points):
-        if abs(next_lon - lon) > 180:
-            edge, step = np.copysign(180.0, lon), unwrap(next_lon, lon) - lon
-            crossing = lat + (next_lat - lat) * ((edge - lon) / step if step else 0)
-            parts[-1].append((edge, crossing))
-            parts.append([(-edge, crossing)])
-        parts[-1].append((next_lon, next_lat))
-    # A vertex right on the antimeridian leaves repeated points.
-    arrays = [np.array(part) for part in parts]
-    arrays = [part[np.r_[True, (np.abs(np.diff(part, axis=0)) > 1e-12).any(1)]] for part in arrays]
-    return [part for part in arrays if len(part) > 1]
+def line_table(scene: Scene, strips: Iterable[Strip], options: WriteOptions) -> FeatureTable:
+    """The lines that a GeoPackage would hold, in memory."""
+    maker, crs = LineMaker(scene, options), layer_crs(scene, options.crs)
+    found = _all_lines(scene, strips, maker)
+    return FeatureTable(LINES, crs, [maker.features(lines, crs) for lines in found])
+
+
+def kept_edges(scene: Scene, strips: Iterable[Strip], options: WriteOptions) -> np.ndarray:
+    """The edges that a raster would hold, in memory: only those on the lines that are kept."""
+    strips = list(strips)
+    edges = np.concatenate([strip.edges for strip in strips])
+    if options.drops_lines:
+        edges[edges != INVALID] = NO_EDGE
+        for lines in _all_lines(scene, strips, LineMaker(scene, options)):
+            cols, rows, values = lines.chains.pixels[:, :3].astype(np.intp).T
+            edges[rows, cols] = values
+    return edges
+
+
+def _all_lines(scene: Scene, strips: Iterable[Strip], maker: LineMaker) -> list[Lines]:
+    found: list[Lines] = []
+    with closing(Workers.for_scene(scene.window.shape)) as workers:
+        tracer = Tracer(scene, workers, maker.make, found.append)
+        for strip in strips:
+            tracer.add(strip)
+        tracer.finish()
+    return found
+
+
+def _metres(lonlat: Polylines) -> np.ndarray:
+    return _lengths(lonlat, _cartesian(lonlat.points))
 
 
 def _lengths(lines: Polylines, positions: np.ndarray) -> np.ndarray:

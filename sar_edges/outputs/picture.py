@@ -1,114 +1,93 @@
-"""A PNG of the edges over the scene, in true ground proportions, reduced as it streams by."""
+"""A PNG of the edges over the scene, in true ground proportions."""
 
 import numpy as np
-from PIL import Image, PngImagePlugin
+from PIL import Image
 
-from sar_edges.errors import UsageError
+from sar_edges.outputs.backdrop import Backdrop
 from sar_edges.outputs.blocks import RowBlocks
 from sar_edges.outputs.colours import edge_colours
-from sar_edges.outputs.writer import Job
-from sar_edges.strip import INVALID, STRONGEST, Strip
+from sar_edges.outputs.destination import Destination
+from sar_edges.outputs.drawing import redraw
+from sar_edges.outputs.workers import InOrder
+from sar_edges.strip import INVALID, STRONGEST
 
-LONGEST_SIDE = 3000
-SMALL_SIDE = 1024  # below it, oblong pixels are stretched rather than averaged
-_BLOCK_HEIGHT = 64
-_STRETCH = 1, 99.5  # the percentiles that become black and the lightest grey
-_LIGHTEST = 190  # leaves the edges as the brightest thing
-_GAMMA = 1.6
+_BLOCK_HEIGHT = 256
+_BLOCKS_AHEAD = 2
+_STRONG = 0.5  # no edge below this strength is opaque, even if the scene has no stronger one
+_FAINTEST = 0.3  # an edge's least opacity, before the picture is reduced
+_BOLD_ZOOM = 3  # from this enlargement on, edges are two pixels wide
 
-
-def picture_shape(shape: tuple[int, int], spacing: tuple[float, float] | None) -> tuple[int, int]:
-    """The rows and columns of a picture whose pixels are square on the ground."""
-    down, across = spacing or (1.0, 1.0)
-    height, width = shape[0] * down, shape[1] * across
-    pixel = np.clip(max(height, width) / SMALL_SIDE, min(down, across), max(down, across))
-    pixel = max(pixel, max(height, width) / LONGEST_SIDE)
-    return max(1, round(height / pixel)), max(1, round(width / pixel))
+_Sums = tuple[int, np.ndarray, np.ndarray]  # a first cell; edge pixels and their values from there
 
 
 class Picture:
-    """Sums the scene into cells: the picture's pixels, or the scene's where those are larger."""
+    """Takes the rows of an edge map, while its `backdrop` is given those of the amplitude."""
 
-    def __init__(self, job: Job) -> None:
-        self._job, shape = job, job.scene.window.shape
-        self._shape = picture_shape(shape, job.scene.spacing)
-        rows, cols = cells = np.minimum(self._shape, shape)
-        self._cell_side = float(np.sqrt(np.prod(shape / cells)))
-        self._cell_row = ((np.arange(shape[0]) + 0.5) * rows / shape[0]).astype(np.intp)
-        self._cell_col = ((np.arange(shape[1]) + 0.5) * cols / shape[1]).astype(np.intp)
-        self._sums = np.zeros((4, rows, cols), np.float32)
-        self._amplitude, self._valid, self._edges, self._edge_values = self._sums
-        self._edge_blocks = RowBlocks(shape, _BLOCK_HEIGHT, self._add_edges)
-        self._amplitude_blocks = RowBlocks(shape, _BLOCK_HEIGHT, self._add_amplitude)
-        self._edge_row = self._amplitude_row = 0
+    def __init__(self, destination: Destination) -> None:
+        self.backdrop, shape = Backdrop(destination), destination.scene.window.shape
+        self._cell_side = float(np.sqrt(np.prod(np.divide(shape, self.backdrop.cells))))
+        self._counts, self._totals = np.zeros((2, *self.backdrop.cells), np.float32)
+        self._tasks = InOrder(destination.workers, self._accumulate, _BLOCKS_AHEAD)
+        self._blocks, self._row = RowBlocks(shape, _BLOCK_HEIGHT, self._submit), 0
 
-    def add(self, strip: Strip) -> None:
-        if strip.amplitude is None:
-            raise UsageError("a picture needs strips that hold their amplitude")
-        self._edge_blocks.add(strip.edges)
-        self._amplitude_blocks.add(strip.amplitude)
+    def add(self, rows: np.ndarray) -> None:
+        self.backdrop.valid.add(rows != INVALID)
+        self._blocks.add(rows)
 
     def finish(self) -> None:
-        grey = _greys(self._amplitude / np.maximum(self._valid, 1), self._valid > 0)
-        strength = (self._edge_values / np.maximum(self._edges, 1) - 1) / (STRONGEST - 1)
-        cover = _cover(self._edges, strength, self._cell_side)
-        colours = Image.fromarray(_bytes(255 * strength))
-        colours.putpalette(edge_colours(np.linspace(0, 1, 256)).tobytes())
-        image = Image.fromarray(grey).convert("RGB")
-        image.paste(colours.convert("RGB"), mask=Image.fromarray(_bytes(255 * cover)))
-        if not self._valid.all():
-            image.putalpha(Image.fromarray(self._valid > 0))
-        text = PngImagePlugin.PngInfo()
-        for name, value in self._job.tags.items():
-            text.add_itxt(name, value)
-        image = image.resize(self._shape[::-1], Image.Resampling.BILINEAR)
-        with self._job.path.open("wb") as file:
-            image.save(file, "PNG", pnginfo=text, compress_level=3)
+        self._tasks.finish()
+        values = np.rint(self._totals / np.maximum(self._counts, 1)).astype(np.uint8)
+        fading = _opacities(values, self._cell_side)
+        if self.backdrop.cells == self.backdrop.shape:
+            # A line right across a cell hides all of its grey, and a speck little.
+            opacity = fading[values] * np.minimum(self._counts / int(self._cell_side), 1)
+        else:
+            values = _enlarged(values, self.backdrop.shape)
+            opacity = fading[values]
+        colours = Image.fromarray(values)
+        colours.putpalette(edge_colours(_strengths()).tobytes())
+        image = self.backdrop.image()
+        image.paste(colours, mask=Image.fromarray((255 * opacity + 0.5).astype(np.uint8)))
+        self.backdrop.save(image)
 
-    def _add_amplitude(self, block: np.ndarray) -> None:
-        self._sum(self._amplitude, block, self._amplitude_row)
-        self._amplitude_row += len(block)
+    def _submit(self, block: np.ndarray) -> None:
+        self._tasks.submit(self._sum, block, self._row)
+        self._row += len(block)
 
-    def _add_edges(self, block: np.ndarray) -> None:
-        self._sum(self._valid, block != INVALID, self._edge_row)
+    def _sum(self, block: np.ndarray, top: int) -> _Sums:
+        grid, width = self.backdrop.valid, self.backdrop.cells[1]
         rows, cols = np.divmod(np.flatnonzero(block - np.uint8(1) < STRONGEST), block.shape[1])
-        cells = self._cell_row[self._edge_row + rows] * self._edges.shape[1] + self._cell_col[cols]
-        np.add.at(self._edges.ravel(), cells, np.float32(1))
-        np.add.at(self._edge_values.ravel(), cells, block[rows, cols].astype(np.float32))
-        self._edge_row += len(block)
+        first = grid.cell_row[top] * width
+        cells = grid.cell_row[top + rows] * width + grid.cell_col[cols] - first
+        return first, np.bincount(cells), np.bincount(cells, block[rows, cols])
 
-    def _sum(self, total: np.ndarray, block: np.ndarray, top: int) -> None:
-        first_cols = np.flatnonzero(np.diff(self._cell_col, prepend=-1))
-        rows, firsts = np.unique(self._cell_row[top : top + len(block)], return_index=True)
-        for row, part in zip(rows, np.split(block, firsts[1:]), strict=True):
-            total[row] += np.add.reduceat(part.sum(axis=0, dtype=np.float32), first_cols)
+    def _accumulate(self, sums: _Sums) -> None:
+        first, counts, totals = sums
+        self._counts.ravel()[first : first + len(counts)] += counts
+        self._totals.ravel()[first : first + len(counts)] += totals
 
 
-def _cover(edge_pixels: np.ndarray, strength: np.ndarray, cell_side: float) -> np.ndarray:
-    """How much of each cell's grey the edges hide: all for a line right across, little for a speck.
+def _strengths() -> np.ndarray:
+    """The strength that each of the 256 values stands for."""
+    return np.clip((np.arange(256, dtype=np.float32) - 1) / (STRONGEST - 1), 0, 1)
 
-    The more a scene is reduced, the more its weaker edges fade, or they would hide all its land.
+
+def _opacities(values: np.ndarray, cell_side: float) -> np.ndarray:
+    """The opacity of each of the 256 values: weak edges let the scene show through.
+
+    The more a scene is reduced, the more they fade, or they would hide all its land.
     """
-    cover = np.minimum(edge_pixels / int(cell_side), 1)
-    if cell_side < 2 or not cover.any():
-        return cover
-    strong = max(float(np.percentile(strength[cover > 0], 95)), 0.01)
-    return cover * np.clip(strength / strong, 0.1, 1) ** float(min(np.log2(cell_side), 3))
+    counts = np.cumsum(np.bincount(values[values > 0], minlength=256))
+    strong = max(_strengths()[np.searchsorted(counts, 0.95 * counts[-1])], _STRONG)
+    power = float(np.clip(np.log2(cell_side), 1, 3))
+    return np.clip(_strengths() / strong, _FAINTEST, 1) ** power * (np.arange(256) > 0)
 
 
-def _greys(amplitude: np.ndarray, valid: np.ndarray) -> np.ndarray:
-    """Decibels stretched between percentiles, so that no gain or bright target matters."""
-    lit = amplitude[valid & (amplitude > 0)]
-    if not lit.size:
-        return np.zeros(amplitude.shape, np.uint8)
-    dark, light = np.percentile(lit, _STRETCH).tolist()
-    light = max(light, 2 * dark)
-    level = np.log(np.clip(amplitude, dark, light) / dark) / np.float32(np.log(light / dark))
-    return _bytes(_LIGHTEST * np.maximum(level, 0) ** _GAMMA)
-
-
-def _bytes(values: np.ndarray) -> np.ndarray:
-    return np.clip(values + 0.5, 0, 255).astype(np.uint8)
-
-
-create = Picture
+def _enlarged(values: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+    """An edge map on a finer grid, where its lines are still thin."""
+    zoom = np.divide(shape, values.shape)[::-1]
+    rows, cols, drawn = redraw(np.pad(values, 1), lambda centres: (centres - 1) * zoom)
+    enlarged = np.zeros(shape, np.uint8)
+    for up, left in np.ndindex((2, 2) if zoom.min() >= _BOLD_ZOOM else (1, 1)):
+        np.maximum.at(enlarged, (rows - up, cols - left), drawn)
+    return enlarged

@@ -3,9 +3,10 @@
 import numpy as np
 
 from sar_edges.errors import UsageError
-from sar_edges.outputs.cog import Band, Cog
+from sar_edges.outputs.cog import Cog, PixelFormat
 from sar_edges.outputs.colours import edge_colours
-from sar_edges.outputs.writer import Encoder, Job
+from sar_edges.outputs.destination import Destination
+from sar_edges.outputs.edge_files import MapEncoder
 from sar_edges.strip import INVALID, NO_EDGE, STRONGEST, Strip
 
 
@@ -18,43 +19,44 @@ _COLOURS = {NO_EDGE: (0, 0, 0, 255), INVALID: (0, 0, 0, 0)} | {
     value: (*colour, 255)
     for value, colour in enumerate(edge_colours(np.linspace(0, 1, STRONGEST)).tolist(), 1)
 }
-EDGES = Band("edges", "uint8", INVALID, _stronger, _COLOURS)
-STRENGTH = Band("edge strength", "float32", np.nan, np.fmax)
+EDGES = PixelFormat("edges", "uint8", INVALID, _stronger, _COLOURS)
+STRENGTH = PixelFormat("edge strength", "float32", np.nan, np.fmax)
 
 
-def create(job: Job) -> Encoder:
+def edge_raster(destination: Destination) -> MapEncoder:
     """The encoder of edges; with a CRS, one that makes them north-up unless they are."""
-    if job.options.crs:
-        from sar_edges.outputs.north_up import NorthUpRaster, is_north_up
+    if destination.options.crs:
+        from sar_edges.outputs.map_grid import is_north_up
+        from sar_edges.outputs.north_up import NorthUpRaster
 
-        if not is_north_up(job.scene, job.options.crs):
-            return NorthUpRaster(job)
-    return EdgeRaster(job)
-
-
-class EdgeRaster:
-    """Strips' edges, as they are."""
-
-    band = EDGES
-
-    def __init__(self, job: Job) -> None:
-        location, window = job.scene.geolocation, job.scene.window
-        placement = (location.transform(window) or location.gcps(window)) if location else ()
-        self._cog = Cog(job, self.band, window.shape, location.crs if location else None, placement)
-
-    def add(self, strip: Strip) -> None:
-        self._cog.add(strip.edges)
-
-    def finish(self) -> None:
-        self._cog.finish()
+        if not is_north_up(destination.scene, destination.options.crs):
+            return NorthUpRaster(destination)
+    return scene_raster(destination, EDGES)
 
 
-class StrengthRaster(EdgeRaster):
+def scene_raster(destination: Destination, pixel_format: PixelFormat) -> Cog:
+    """A raster on the grid of the scene's window, with its transform or its control points."""
+    location, window = destination.scene.geolocation, destination.scene.window
+    placement = (location.transform(window) or location.gcps(window)) if location else ()
+    crs = location.crs if location else None
+    return Cog(destination, pixel_format, window.shape, crs, placement)
+
+
+class StrengthRaster:
     """Strips' unthinned strength, NaN where the input was not valid."""
 
-    band = STRENGTH
+    needs_amplitude = False
+
+    def __init__(self, destination: Destination) -> None:
+        self.found: dict[str, int] = {}
+        self._destination, self._cog = destination, scene_raster(destination, STRENGTH)
 
     def add(self, strip: Strip) -> None:
         if strip.strength is None:
             raise UsageError("a strength raster needs strips that hold their strength")
-        self._cog.add(np.where(strip.valid, strip.strength, np.float32(np.nan)))
+        with self._destination.reporting():
+            self._cog.add(np.where(strip.valid, strip.strength, np.float32(np.nan)))
+
+    def finish(self) -> None:
+        with self._destination.reporting():
+            self._cog.finish()

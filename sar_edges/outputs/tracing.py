@@ -1,183 +1,192 @@
-"""From edge pixels to chains of pixels, a block of rows at a time.
+"""From strips to whole lines of pixels, in bounded memory.
 
-Edge pixels form a graph. Side neighbours are linked, and corner neighbours unless a side neighbour
-joins them already, so a staircase is one chain. A chain runs between two pixels that do not have
-two links (ends and junctions), or is a loop. Chains that touch the newest row wait for the next.
+Tiles are traced in threads, each with a margin in which it sees how its lines go on. A line that
+leaves a tile is stitched to its other parts later, by the step with which it leaves. The tiles lie
+on a fixed grid, so the heights of the strips do not matter.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Generic
 
 import numpy as np
-from numba import njit
 
-from sar_edges.outputs.blocks import RowBlocks
-from sar_edges.outputs.polylines import Polylines
-from sar_edges.strip import STRONGEST
+from sar_edges.outputs.chains import COL, LEFT, ROW, Chains, follow, trace
+from sar_edges.outputs.junctions import join
+from sar_edges.outputs.workers import InOrder, Result, Workers
+from sar_edges.scenes import Scene
+from sar_edges.strip import INVALID, Strip
+from sar_edges.window import Window
 
-BLOCK_HEIGHT = 256
-MAX_WAITING = 1_000_000  # pixels of unfinished chains; beyond it they are cut, to bound memory
-
-# A node's columns. Its degree goes on counting the links that were traced and removed.
-_ROW, _COL, _VALUE, _DEGREE, _LINKS, _FIELDS = 0, 1, 2, 3, 4, 8
-_NONE = -1
-
-
-class Tracer(RowBlocks):
-    """Takes rows of an edge map, and hands on finished chains as the centres of their pixels."""
-
-    def __init__(self, shape: tuple[int, int], consume: Callable[[Polylines], None]) -> None:
-        super().__init__(shape, BLOCK_HEIGHT, self._trace)
-        self._height, self._emit = shape[0], consume
-        self._row = 0
-        self._waiting = np.empty((0, _FIELDS), np.int32)
-
-    def _trace(self, block: np.ndarray) -> None:
-        pixels = np.flatnonzero(block - np.uint8(1) < STRONGEST)
-        nodes = _grow(self._waiting, block, pixels, self._row)
-        self._row += len(block)
-        open_row = self._row - 1 if self._row < self._height else _NONE
-        points, starts, values = _take_chains(nodes, open_row, len(self._waiting) > MAX_WAITING)
-        self._waiting = _remaining(nodes, open_row)
-        if len(values):
-            self._emit(Polylines(points, starts, (values - 1) / (STRONGEST - 1)))
+TILE_ROWS, TILE_COLUMNS = 256, 8192
+MARGIN = 24
+MAX_WAITING = 1_000_000  # pixels of unfinished lines; beyond it they are cut, to bound memory
+_CALIBRATED_ROWS = 3  # of each row of tiles; the tables change very little from row to row
+_NOWHERE = -1
 
 
-@njit(cache=True, nogil=True)
-def _grow(waiting: np.ndarray, block: np.ndarray, pixels: np.ndarray, top: int) -> np.ndarray:
-    """Append a block's edge pixels to the graph, which is kept in row-major order."""
-    width = block.shape[1]
-    nodes = np.full((len(waiting) + len(pixels), _FIELDS), _NONE, np.int32)
-    node_at = np.full((2, width + 2), _NONE, np.int32)  # of two rows; older entries are stale
-    for node in range(len(waiting)):
-        for column in range(_FIELDS):
-            nodes[node, column] = waiting[node, column]
-        node_at[waiting[node, _ROW] & 1, waiting[node, _COL] + 1] = node
-    row, previous_row_start, row_start = top - 1, 0, len(waiting)
-    while row_start and waiting[row_start - 1, _ROW] == row:
-        row_start -= 1
-    for index in range(len(pixels)):
-        node = len(waiting) + index
-        while pixels[index] >= (row + 1 - top) * width:
-            row, previous_row_start, row_start = row + 1, row_start, node
-        col = pixels[index] - (row - top) * width
-        nodes[node, _ROW], nodes[node, _COL] = row, col
-        nodes[node, _VALUE], nodes[node, _DEGREE] = block[row - top, col], 0
-        here, above = row & 1, ~row & 1
-        node_at[here, col + 1] = node
-        has_left = node_at[here, col] >= row_start
-        has_right = col + 1 < width and 0 < block[row - top, col + 1] <= STRONGEST
-        if has_left:
-            _link(nodes, node, node - 1)
-        if node_at[above, col + 1] >= previous_row_start:
-            _link(nodes, node, node_at[above, col + 1])
-            continue
-        if not has_left and node_at[above, col] >= previous_row_start:
-            _link(nodes, node, node_at[above, col])
-        if not has_right and node_at[above, col + 2] >= previous_row_start:
-            _link(nodes, node, node_at[above, col + 2])
-    return nodes
+@dataclass(frozen=True)
+class _Parts:
+    """Parts of lines, and for each end the column and row to which its line goes on."""
+
+    chains: Chains
+    onward: np.ndarray  # int64 (2 * chains, 2); _NOWHERE where the line ends
 
 
-@njit(cache=True, nogil=True)
-def _take_chains(
-    nodes: np.ndarray, open_row: int, cut: bool
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Remove the finished chains from the graph; give their points, starts and mean values."""
-    unfinished = np.zeros(len(nodes), np.bool_)
-    links = 0
-    for node in range(len(nodes)):
-        links += nodes[node, _DEGREE]
-        if nodes[node, _ROW] == open_row:
-            if cut:
-                nodes[node, _DEGREE] += 3  # now a junction, whatever is linked to it later
-            else:
-                _mark_unfinished(nodes, node, unfinished)
-    points = np.empty((links, 2))
-    starts, values = np.zeros(links // 2 + 1, np.int64), np.empty(links // 2)
-    count = 0
-    for loops in (False, True):  # what remains after the open chains is loops
-        for node in range(len(nodes)):
-            if unfinished[node] or (nodes[node, _DEGREE] == 2) != loops:
-                continue
-            for slot in range(_LINKS, _FIELDS):
-                ahead = nodes[node, slot]
-                if ahead != _NONE and not unfinished[ahead]:
-                    starts[count + 1], values[count] = _take(
-                        nodes, node, ahead, points, starts[count]
-                    )
-                    count += 1
-    return points[: starts[count]], starts[: count + 1], values[:count]
+class Tracer(Generic[Result]):
+    """Takes strips. Batches of whole lines go to `work`, in threads, and its results to `consume`.
+
+    Their pixels count from the corner of the scene's window, and their sides are calibrated.
+    """
+
+    def __init__(
+        self,
+        scene: Scene,
+        workers: Workers,
+        work: Callable[[Chains], Result | None],
+        consume: Callable[[Result], None],
+    ) -> None:
+        self._scene, self._work, self._consume = scene, work, consume
+        self._height, width = scene.window.shape
+        self._columns = np.linspace(0, width, -(-width // TILE_COLUMNS) + 1).astype(int).tolist()
+        self._tasks = InOrder(workers, self._collect, ahead=len(self._columns) - 1)
+        self._strips: list[Strip] = []
+        self._top = 0
+        self._waiting: list[_Parts] = []
+
+    def add(self, strip: Strip) -> None:
+        self._strips.append(Strip(strip.row, strip.edges, amplitude=strip.amplitude))
+        arrived = strip.row + strip.height
+        while self._top < arrived >= min(self._top + TILE_ROWS + MARGIN, self._height):
+            rows = min(TILE_ROWS, self._height - self._top)
+            gains = self._gains(rows)
+            for left, right in pairwise(self._columns):
+                tile = Window(left, self._top, right - left, rows)
+                self._tasks.submit(self._trace, tuple(self._strips), tile, gains)
+            self._top += rows
+            self._strips = [s for s in self._strips if s.row + s.height > self._top - MARGIN]
+
+    def finish(self) -> None:
+        self._tasks.finish()
+
+    def _gains(self, rows: int) -> np.ndarray | None:
+        """For each column of the next tiles, the factor that calibrates amplitude."""
+        window = self._scene.window
+        if not self._scene.unit_amplitudes:
+            return None
+        lowest = np.concatenate([strip.edges.min(axis=1) for strip in self._strips])
+        valid = np.flatnonzero(lowest[self._top - self._strips[0].row :][:rows] != INVALID)
+        if not len(valid):
+            return None
+        chosen = valid[np.linspace(0, len(valid) - 1, _CALIBRATED_ROWS, dtype=int)] + self._top
+        lines = [window._replace(row=window.row + row, height=1) for row in chosen.tolist()]
+        factors = np.vstack([self._scene.calibration(line)[:, 0] for line in lines])  # type: ignore[index]
+        counts = np.count_nonzero(factors, axis=0)
+        known = np.flatnonzero(counts)
+        means = factors.sum(axis=0)[known] / counts[known]
+        return np.sqrt(np.interp(np.arange(window.width), known, means), dtype=np.float32)
+
+    def _trace(
+        self, strips: Sequence[Strip], tile: Window, gains: np.ndarray | None
+    ) -> tuple[Window, Result | None, _Parts]:
+        col, row, width, height = tile
+        grown = Window(col - MARGIN, row - MARGIN, width + 2 * MARGIN, height + 2 * MARGIN)
+        context = grown.intersection(Window(0, 0, self._columns[-1], self._height)) or tile
+        edges, amplitude = _framed(strips, context)
+        lines, loops = join(trace(edges, amplitude), edges.shape)
+        lines.pixels[:, COL] += context.col - 1
+        lines.pixels[:, ROW] += context.row - 1
+        if gains is not None:
+            lines.pixels[:, LEFT:] *= gains[lines.pixels[:, COL].astype(np.intp), None]
+        whole, parts = _clip(lines, loops, tile)
+        return tile, self._work(whole) if len(whole) else None, parts
+
+    def _collect(self, traced: tuple[Window, Result | None, _Parts]) -> None:
+        tile, result, parts = traced
+        if result is not None:
+            self._consume(result)
+        self._waiting.append(parts)
+        if tile.col + tile.width == self._columns[-1]:
+            whole, waiting = _stitch(self._waiting, tile.row + tile.height)
+            self._waiting = [waiting]
+            if len(whole) and (result := self._work(whole)) is not None:
+                self._consume(result)
 
 
-@njit(inline="always")
-def _mark_unfinished(nodes: np.ndarray, start: int, unfinished: np.ndarray) -> None:
-    """Mark a pixel of the newest row, and the chains from it up to their ends."""
-    unfinished[start] = True
-    for slot in range(_LINKS, _FIELDS):
-        behind, node = start, nodes[start, slot]
-        while node != _NONE and nodes[node, _DEGREE] == 2 and not unfinished[node]:
-            unfinished[node] = True
-            behind, node = node, _onward(nodes, node, behind)
+def _framed(strips: Sequence[Strip], window: Window) -> tuple[np.ndarray, np.ndarray | None]:
+    """The edges under a window in a frame of INVALID, and the amplitude if every strip has it."""
+    edges = np.empty((window.height + 2, window.width + 2), np.uint8)
+    edges[[0, -1]] = edges[:, [0, -1]] = INVALID
+    amplitude = np.empty(edges.shape, np.float32)
+    for strip in strips:
+        held = Window(0, strip.row, strip.edges.shape[1], strip.height)
+        if part := held.intersection(window):
+            source, target = part.within(held).slices, part.within(window).slices
+            edges[1:-1, 1:-1][target] = strip.edges[source]
+            if strip.amplitude is not None:
+                amplitude[1:-1, 1:-1][target] = strip.amplitude[source]
+    return edges, amplitude if all(strip.amplitude is not None for strip in strips) else None
 
 
-@njit(inline="always")
-def _take(
-    nodes: np.ndarray, start: int, ahead: int, points: np.ndarray, first: int
-) -> tuple[int, float]:
-    """Move one chain into `points` from `first` on; give its end there, and its mean value."""
-    node, end, total = start, first, 0
-    while True:
-        points[end, 0], points[end, 1] = nodes[node, _COL] + 0.5, nodes[node, _ROW] + 0.5
-        end += 1
-        if end > first + 1 and node == start:
-            return end, total / (end - first - 1)
-        total += nodes[node, _VALUE]
-        if ahead == _NONE:
-            return end, total / (end - first)
-        _relink(nodes, node, ahead, _NONE)
-        _relink(nodes, ahead, node, _NONE)
-        node = ahead
-        ahead = _onward(nodes, node, _NONE) if nodes[node, _DEGREE] == 2 else _NONE
+def _clip(lines: Chains, loops: np.ndarray, tile: Window) -> tuple[Chains, _Parts]:
+    """The lines that lie wholly in a tile, and its parts of the others."""
+    cols, rows = lines.pixels[:, COL], lines.pixels[:, ROW]
+    inside = (rows >= tile.row) & (rows < tile.row + tile.height)
+    inside &= (cols >= tile.col) & (cols < tile.col + tile.width)
+    starts, lasts = lines.starts[:-1], lines.starts[1:] - 1
+    whole = np.logical_and.reduceat(inside, starts)
+    inside &= np.repeat(~whole, lines.counts)
+    inside[lasts[loops]] = False  # a loop's last pixel is its first, to which its last part leads
+
+    begins, stops = inside.copy(), inside.copy()
+    begins[1:] &= ~inside[:-1]
+    stops[:-1] &= ~inside[1:]
+    begins[starts], stops[lasts] = inside[starts], inside[lasts]
+    first, last = np.flatnonzero(begins), np.flatnonzero(stops)
+    line = np.searchsorted(starts, first, "right") - 1
+    before = np.where(first > starts[line], first, np.where(loops[line], lasts[line], 0)) - 1
+    after = np.where(last < lasts[line], last + 1, -1)
+    beyond = np.column_stack([before, after]).reshape(-1, 1)
+    onward = np.where(beyond < 0, _NOWHERE, lines.pixels[beyond[:, 0], :2].astype(np.int64))
+    return lines.select(whole), _Parts(lines.rearranged(first, last), onward)
 
 
-@njit(cache=True, nogil=True)
-def _remaining(nodes: np.ndarray, open_row: int) -> np.ndarray:
-    """The graph without the nodes that are done with."""
-    renumbered = np.empty(len(nodes), np.int32)
-    count = 0
-    for node in range(len(nodes)):
-        if nodes[node, _ROW] == open_row or _onward(nodes, node, _NONE) != _NONE:
-            renumbered[node] = count
-            for column in range(_FIELDS):
-                nodes[count, column] = nodes[node, column]
-            count += 1
-    for node in range(count):
-        for slot in range(_LINKS, _FIELDS):
-            if nodes[node, slot] != _NONE:
-                nodes[node, slot] = renumbered[nodes[node, slot]]
-    return nodes[:count].copy()
+def _stitch(batches: Sequence[_Parts], bottom: int) -> tuple[Chains, _Parts]:
+    """Join parts: the lines that are whole above the row `bottom`, and those that go on below."""
+    parts = Chains.concatenate([batch.chains for batch in batches])
+    onward, ends = np.concatenate([batch.onward for batch in batches]), parts.ends
+    here = parts.pixels[ends, :2].astype(np.int64)
+    going = np.flatnonzero(onward[:, ROW] != _NOWHERE)
+    leaving, arriving = _step(here[going], onward[going]), _step(onward[going], here[going])
+    _, one, other = np.intersect1d(leaving, arriving, return_indices=True)
+    partners = np.full(len(ends), -1)
+    partners[going[one]] = going[other]
+
+    entries, heads = follow(partners)
+    tails = np.roll(heads, -1)
+    outer = np.column_stack([entries[heads], entries[tails] ^ 1])
+    below = onward[outer, ROW] >= bottom
+    waits = below.any(axis=1)
+    lines = parts.rearranged(ends[entries], ends[entries ^ 1], entries % 2 == 1, heads)
+    if lines.counts[waits].sum() > MAX_WAITING:
+        waits[:] = False
+    whole = ~waits & (lines.counts > 1)
+    still = np.where(below[..., None], onward[outer], _NOWHERE)[waits].reshape(-1, 2)
+    closed = _closed(lines.select(whole), partners[outer[whole, 0]] >= 0)
+    return closed, _Parts(lines.select(waits), still)
 
 
-@njit(inline="always")
-def _onward(nodes: np.ndarray, node: int, behind: int) -> int:
-    """A neighbour other than `behind`, if there is one."""
-    onward = _NONE
-    for slot in range(_LINKS, _FIELDS):
-        onward = max(onward, _NONE if nodes[node, slot] == behind else nodes[node, slot])
-    return onward
+def _step(start: np.ndarray, stop: np.ndarray) -> np.ndarray:
+    """A number for each step from a pixel to its neighbour."""
+    return (start @ (1, 1 << 24)) * 9 + (stop - start + 1) @ (1, 3)
 
 
-@njit(inline="always")
-def _link(nodes: np.ndarray, one: int, other: int) -> None:
-    _relink(nodes, one, _NONE, other)
-    _relink(nodes, other, _NONE, one)
-    nodes[one, _DEGREE] += 1
-    nodes[other, _DEGREE] += 1
-
-
-@njit(inline="always")
-def _relink(nodes: np.ndarray, node: int, old: int, new: int) -> None:
-    for slot in range(_LINKS, _FIELDS):
-        if nodes[node, slot] == old:
-            nodes[node, slot] = new
-            break
+def _closed(lines: Chains, loops: np.ndarray) -> Chains:
+    """The lines, of which the loops have their first pixel again at the end."""
+    firsts, after = lines.starts[:-1], np.flatnonzero(loops) + 1
+    return lines.rearranged(
+        np.insert(firsts, after, firsts[loops]),
+        np.insert(lines.starts[1:] - 1, after, firsts[loops]),
+        heads=np.insert(np.ones(len(lines), bool), after, False),
+    )

@@ -1,25 +1,21 @@
-"""Choosing a writer, and what all writers share."""
+"""Writing a scene's strips to files, whose extensions pick their kinds."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field
-from importlib import import_module
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from pathlib import Path
-from tempfile import SpooledTemporaryFile
-from typing import IO, TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from sar_edges.errors import OutputError, UsageError
-from sar_edges.files import atomic_output
-from sar_edges.names import printable
+from sar_edges.outputs.destination import Destination, open_destination
 from sar_edges.outputs.options import WriteOptions
+from sar_edges.outputs.workers import Workers
+from sar_edges.strip import Strip
 
 if TYPE_CHECKING:
     from sar_edges.scenes import Scene
-    from sar_edges.strip import Strip
 
-# Each extension's module, which has a function `create(job) -> Encoder` and is imported on use.
 KINDS = {
     ".tif": "raster",
     ".tiff": "raster",
@@ -28,33 +24,16 @@ KINDS = {
     ".png": "picture",
 }
 # The options that only some kinds take.
-APPLIES_TO = {
-    "crs": ("raster", "geopackage", "geojson"),
-    "min_length": ("geopackage", "geojson"),
-    "creation_options": ("raster",),
-}
-_SPOOLED_IN_MEMORY = 1 << 22
+APPLIES_TO = {"crs": ("raster", "geopackage", "geojson"), "creation_options": ("raster",)}
 
-
-@dataclass
-class Job:
-    """What an encoder is to write, and where."""
-
-    path: Path  # in a scratch folder
-    scene: Scene
-    options: WriteOptions
-    tags: dict[str, str]
-    resources: ExitStack = field(default_factory=ExitStack)
-
-    def spool(self) -> IO[bytes]:
-        """A nameless file on the output's disk, gone when the job ends."""
-        return self.resources.enter_context(
-            SpooledTemporaryFile(_SPOOLED_IN_MEMORY, dir=str(self.path.parent))
-        )
+Tags = Mapping[str, object]
 
 
 class Encoder(Protocol):
-    """Turns strips into one kind of file. It raises OSError if the disk fails."""
+    """Turns strips into files."""
+
+    needs_amplitude: bool
+    found: dict[str, int]
 
     def add(self, strip: Strip) -> None: ...
 
@@ -64,17 +43,21 @@ class Encoder(Protocol):
 class Writer:
     """Takes a scene's strips from top to bottom."""
 
-    def __init__(self, name: str, encoder: Encoder, needs_amplitude: bool) -> None:
-        self.needs_amplitude = needs_amplitude
+    def __init__(self, name: str, encoder: Encoder) -> None:
+        self.needs_amplitude = encoder.needs_amplitude
         self.rows_written = 0
         self._name, self._encoder = name, encoder
 
+    @property
+    def found(self) -> dict[str, int]:
+        """When all is written: the number of `edge_pixels`, and of `lines` if any were traced."""
+        return self._encoder.found
+
     def write(self, strip: Strip) -> None:
-        """Add the next strip."""
+        """Add the next strip. Its arrays may be read later, and must not be changed."""
         if strip.row != self.rows_written:
             raise OutputError(f"{self._name} needs row {self.rows_written} next, not {strip.row}")
-        with _reporting(self._name):
-            self._encoder.add(strip)
+        self._encoder.add(strip)
         self.rows_written += strip.height
 
 
@@ -96,66 +79,59 @@ def output_kind(path: str | Path, options: WriteOptions) -> str:
 
 
 def open_writer(
-    path: str | Path,
-    scene: Scene,
-    options: WriteOptions | None = None,
-    tags: Mapping[str, object] | None = None,
+    path: str | Path, scene: Scene, options: WriteOptions | None = None, tags: Tags | None = None
 ) -> AbstractContextManager[Writer]:
     """Write a scene's edges. The file appears when the block ends, if every row was written."""
-    options = options or WriteOptions()
-    kind = output_kind(path, options)
-    create = import_module(f"sar_edges.outputs.{kind}").create
-    return _writing(Path(path), create, scene, options, tags, needs_amplitude=kind == "picture")
+    return open_writers([(path, options or WriteOptions(), tags)], scene)
+
+
+def open_writers(
+    outputs: Sequence[tuple[str | Path, WriteOptions, Tags | None]],
+    scene: Scene,
+    threads: int | None = None,
+) -> AbstractContextManager[Writer]:
+    """Write a scene's edges to several files, each with its options and tags, tracing only once."""
+    from sar_edges.outputs.edge_files import EdgeFiles
+
+    kinds = [output_kind(path, options) for path, options, _ in outputs]
+    if len({(options.min_length, options.min_contrast) for _, options, _ in outputs}) != 1:
+        raise UsageError("outputs that are written together need one min_length and min_contrast")
+    return _writing(outputs, scene, threads, lambda destinations: EdgeFiles(destinations, kinds))
 
 
 def open_strength_writer(
     path: str | Path,
     scene: Scene,
     options: WriteOptions | None = None,
-    tags: Mapping[str, object] | None = None,
+    tags: Tags | None = None,
+    threads: int | None = None,
 ) -> AbstractContextManager[Writer]:
     """Write the unthinned strength as a float32 GeoTIFF, always on the scene's own grid."""
     from sar_edges.outputs.raster import StrengthRaster
 
     if KINDS.get(Path(path).suffix.lower()) != "raster":
         raise UsageError(f"--strength writes a GeoTIFF; end {Path(path).name} in .tif")
-    return _writing(Path(path), StrengthRaster, scene, options or WriteOptions(), tags)
+    outputs = [(path, options or WriteOptions(), tags)]
+    return _writing(outputs, scene, threads, lambda destinations: StrengthRaster(*destinations))
 
 
 @contextmanager
 def _writing(
-    path: Path,
-    create: Callable[[Job], Encoder],
+    outputs: Sequence[tuple[str | Path, WriteOptions, Tags | None]],
     scene: Scene,
-    options: WriteOptions,
-    tags: Mapping[str, object] | None,
-    needs_amplitude: bool = False,
+    threads: int | None,
+    create: Callable[[list[Destination]], Encoder],
 ) -> Iterator[Writer]:
-    with atomic_output(path, overwrite=options.overwrite) as partial:
-        job = Job(
-            partial, scene, options, {key: printable(str(tag)) for key, tag in (tags or {}).items()}
-        )
-        try:
-            with _reporting(path.name):
-                encoder = create(job)
-            writer = Writer(path.name, encoder, needs_amplitude)
-            yield writer
-            if writer.rows_written != scene.window.height:
-                rows = f"{writer.rows_written} of {scene.window.height} rows"
-                raise OutputError(f"{path.name} is not complete: it was given {rows}")
-            with _reporting(path.name):
-                encoder.finish()
-                job.resources.close()
-        finally:
-            with suppress(OSError):  # closing flushes, and would only repeat the first error
-                job.resources.close()
-
-
-@contextmanager
-def _reporting(name: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        reason = error.strerror or error
-        message = f"cannot write {name}: {reason}; free some disk space or write elsewhere"
-        raise OutputError(message) from error
+    with ExitStack() as stack:
+        workers = Workers.for_scene(scene.window.shape, threads)
+        destinations = [
+            stack.enter_context(open_destination(path, scene, options, tags, workers))
+            for path, options, tags in outputs
+        ]
+        stack.enter_context(closing(workers))  # they stop before their files are closed
+        name, encoder = destinations[0].path.name, create(destinations)
+        yield (writer := Writer(name, encoder))
+        if writer.rows_written != scene.window.height:
+            rows = f"{writer.rows_written} of {scene.window.height} rows"
+            raise OutputError(f"{name} is not complete: it was given {rows}")
+        encoder.finish()

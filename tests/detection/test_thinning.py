@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from scipy import ndimage
 from skimage.morphology import thin
 
-from sar_edges.detection.linking import HYSTERESIS_REACH, LINK_REACH, SLOPE, STRONG, link
 from sar_edges.detection.thinning import ridge_reach, suppress, thin_edges
+from sar_edges.linking import HYSTERESIS_REACH, LINK_REACH, SLOPE, STRONG, link
 
 Y, X = np.mgrid[:96, :96] - 47.3
 

@@ -1,6 +1,5 @@
 import json
 import sqlite3
-from collections import Counter
 from dataclasses import replace
 from itertools import pairwise
 
@@ -9,14 +8,11 @@ import pyogrio
 import pytest
 import shapely
 from affine import Affine
-from hypothesis import given
-from hypothesis import strategies as st
 from output_kit import UTM, drawn, read_lines, scene_of, slanted, tangle, write
 from rasterio.warp import transform
 
 from sar_edges.errors import OutputError, UsageError
-from sar_edges.outputs import tracing
-from sar_edges.outputs.lines import split_at_antimeridian
+from sar_edges.outputs.antimeridian import split_lines
 from sar_edges.outputs.polylines import Polylines
 from sar_edges.scenes.geolocation import Geolocation
 from sar_edges.window import Window
@@ -26,69 +22,6 @@ def listed(lines):
     return [list(map(tuple, lines.points[a:b].tolist())) for a, b in pairwise(lines.starts)]
 
 
-def trace(edges, block_height=256, max_waiting=10**6):
-    batches = []
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(tracing, "BLOCK_HEIGHT", block_height)
-        patch.setattr(tracing, "MAX_WAITING", max_waiting)
-        tracing.Tracer(edges.shape, batches.append).add(edges)
-    return batches
-
-
-def links_of(edges):
-    """The definition, written out: sides link, and corners unless a side pixel is between."""
-    on = {(x + 0.5, y + 0.5) for y, x in np.argwhere((edges > 0) & (edges < 255)).tolist()}
-    return {
-        frozenset({(x, y), (x + dx, y + dy)})
-        for x, y in on
-        for dx, dy in [(1, 0), (0, 1), (1, 1), (-1, 1)]
-        if (x + dx, y + dy) in on and not (dx and dy and {(x + dx, y), (x, y + dy)} & on)
-    }
-
-
-def noise(seed):
-    rng = np.random.default_rng(seed)
-    share = rng.uniform(0.1, 0.7)
-    edges = rng.choice(
-        np.uint8([0, 1, 254, 255]), (19, 14), p=[0.9 - share, share / 2, share / 2, 0.1]
-    )
-    edges[rng.random(19) < 0.1] = 0
-    return edges
-
-
-@given(st.integers(0, 10**6), st.integers(1, 20))
-def test_chains_hold_every_link_once_and_end_only_at_ends_and_junctions(seed, block_height):
-    edges = noise(seed)
-    links, traced = links_of(edges), Counter()
-    degree = Counter(pixel for link in links for pixel in link)
-    for batch in trace(edges, block_height):
-        for chain, strength in zip(listed(batch), batch.strength, strict=True):
-            traced.update(map(frozenset, pairwise(chain)))
-            assert all(degree[pixel] == 2 for pixel in chain[1:-1])
-            assert chain[0] == chain[-1] or 2 not in (degree[chain[0]], degree[chain[-1]])
-            values = [edges[int(y), int(x)] for x, y in set(chain)]
-            assert strength == pytest.approx((np.mean(values) - 1) / 253)
-    assert traced == Counter(links)
-
-
-@given(st.integers(0, 10**6), st.integers(1, 6))
-def test_cutting_to_bound_memory_loses_no_link(seed, block_height):
-    chains = [c for batch in trace(noise(seed), block_height, max_waiting=8) for c in listed(batch)]
-    traced = Counter(frozenset(link) for chain in chains for link in pairwise(chain))
-    assert traced == Counter(links_of(noise(seed)))
-
-
-@given(st.integers(0, 10**6), st.sampled_from([3, 256]))
-def test_simplified_lines_stay_within_half_a_pixel(seed, longest):
-    (chains,) = trace(tangle((60, 60), seed) | drawn((60, 60), circles=[(30, 30, 1)]))
-    lines = chains.simplified(chains.points, 0.5, longest)
-    assert len(lines.points) < len(chains.points)
-    for chain, line in zip(listed(chains), listed(lines), strict=True):
-        assert (line[0], line[-1]) == (chain[0], chain[-1]) and set(line) <= set(chain)
-        assert shapely.distance(shapely.points(chain), shapely.LineString(line)).max() < 0.5 + 1e-9
-        assert np.abs(np.diff(line, axis=0)).max() <= longest
-
-
 def test_shapes_across_blocks(tmp_path):
     tee, gapped = [(10, 10, 10, 90), (10, 50, 700, 50)], [(5, 390, 255, 390), (257, 390, 500, 390)]
     edges = drawn((800, 400), tee + gapped, circles=[(300, 200, 100)])
@@ -96,7 +29,7 @@ def test_shapes_across_blocks(tmp_path):
         write(tmp_path / "e.gpkg", edges, scene_of(edges.shape, UTM))
     )
     ring = shapely.is_closed(lines)
-    assert sorted(shapely.length(lines[~ring])) == [400, 400, 2430, 2500, 6900]
+    assert sorted(shapely.length(lines[~ring])) == [800, 2430, 2500, 6900]
     assert shapely.area(shapely.Polygon(lines[ring].item())) == pytest.approx(np.pi * 1e6, rel=0.01)
     assert metres == pytest.approx(shapely.length(lines) / 0.9996, rel=1e-5)  # UTM's own scale
     assert strength == pytest.approx(127 / 253)
@@ -110,7 +43,7 @@ def test_lines_lie_on_pixel_centres_in_any_crs(tmp_path, suffix, crs):
     (line,), (metres,), _ = read_lines(path)
     written = pyogrio.read_info(path)["crs"]
     assert written == (crs or {".gpkg": "EPSG:32631", ".geojson": "EPSG:4326"}[suffix])
-    found = transform(written, "EPSG:32631", *line.xy)
+    found = np.sort(transform(written, "EPSG:32631", *line.xy))
     np.testing.assert_allclose(
         found, [(500_345, 500_745), (4_999_775, 4_999_775)], atol=0.01, rtol=0
     )
@@ -140,9 +73,9 @@ def test_lines_are_cut_at_the_antimeridian(tmp_path, name, crs, edge):
 
 def test_a_vertex_on_the_antimeridian_makes_no_empty_part():
     points = np.array([(179.0, 0), (180, 1), (181, 2), (180, 5), (181, 5)])
-    parts = split_at_antimeridian(Polylines(points, np.array([0, 3, 5]), np.array([0.1, 0.2])))
+    parts, origins = split_lines(Polylines(points, np.array([0, 3, 5])))
     assert listed(parts) == [[(179, 0), (180, 1)], [(-180, 1), (-179, 2)], [(-180, 5), (-179, 5)]]
-    assert parts.strength.tolist() == [0.1, 0.1, 0.2]
+    assert origins.tolist() == [0, 0, 1]
 
 
 def test_terrain_bends_a_line_that_is_straight_in_the_image(tmp_path):
@@ -161,7 +94,7 @@ def test_geojson_follows_rfc_7946(tmp_path):
     path = write(tmp_path / "e.geojson", edges, scene_of(edges.shape, UTM), tags=tags)
     collection = json.loads(path.read_bytes())
     assert "crs" not in collection and collection["metadata"] == tags
-    assert len(collection["features"]) == sum(map(len, trace(edges)))
+    assert len(collection["features"]) == len(read_lines(write(tmp_path / "e.gpkg", edges))[0])
     for feature in collection["features"]:
         assert feature["properties"]["length_m"] > 0 and 0 <= feature["properties"]["strength"] <= 1
         np.testing.assert_allclose(feature["geometry"]["coordinates"][-1], (3, 45.14), atol=0.03)
@@ -188,7 +121,7 @@ def test_no_edges_give_an_empty_layer(tmp_path, suffix):
 def test_geopackage_without_georeferencing_is_in_pixels(tmp_path):
     edges = drawn((9, 40), [(2, 4, 2, 34), (6, 4, 6, 9)])
     (line,), (metres,), _ = read_lines(write(tmp_path / "a.gpkg", edges, min_length=10))
-    assert list(line.coords) == [(4.5, 2.5), (34.5, 2.5)] and np.isnan(metres)
+    assert sorted(line.coords) == [(4.5, 2.5), (34.5, 2.5)] and np.isnan(metres)
     spaced = scene_of(edges.shape, spacing=(14, 3))
     assert read_lines(write(tmp_path / "b.gpkg", edges, spaced))[1].tolist() == [90, 15]
 

@@ -3,7 +3,7 @@ import pytest
 from output_kit import drawn, pieces, scene_of, write
 from PIL import Image
 
-from sar_edges.outputs import picture
+from sar_edges.outputs import backdrop
 
 
 def coloured(path):
@@ -11,7 +11,8 @@ def coloured(path):
     return pixels[..., 0] - pixels[..., 2] > 80
 
 
-def test_edges_lie_over_the_scene_whatever_its_gain(tmp_path):
+def test_edges_lie_over_the_scene_whatever_its_gain(tmp_path, monkeypatch):
+    monkeypatch.setattr(backdrop, "SMALL_SIDE", 1)
     edges = drawn((60, 80), [(0, 40, 49, 40)])
     edges[50:] = 255
     amplitude = np.random.default_rng(0).rayleigh(1, edges.shape).astype(np.float32)
@@ -29,7 +30,7 @@ def test_edges_lie_over_the_scene_whatever_its_gain(tmp_path):
 
 @pytest.mark.parametrize("longest", [150, 3000])
 def test_a_square_on_the_ground_is_square_and_unbroken(tmp_path, monkeypatch, longest):
-    monkeypatch.setattr(picture, "LONGEST_SIDE", longest)
+    monkeypatch.setattr(backdrop, "LONGEST_SIDE", longest)
     sides = [(50, 200, 50, 600), (150, 200, 150, 600), (50, 200, 150, 200), (50, 600, 150, 600)]
     scene = scene_of((200, 1600), spacing=(14, 3.5))
     found = coloured(write(tmp_path / "e.png", drawn((200, 1600), sides), scene))
@@ -41,14 +42,14 @@ def test_a_square_on_the_ground_is_square_and_unbroken(tmp_path, monkeypatch, lo
 @pytest.mark.parametrize(
     ("shape", "spacing", "expected"),
     [
-        ((440, 617), None, (440, 617)),
+        ((440, 617), None, (880, 1234)),
         ((1, 500_000), None, (1, 3000)),
         ((12_000, 68_000), (14, 3.5), (2118, 3000)),
-        ((100, 100), (14, 3.5), (400, 100)),
+        ((100, 100), (14, 3.5), (1200, 300)),
     ],
 )
 def test_picture_shape(shape, spacing, expected):
-    assert picture.picture_shape(shape, spacing) == expected
+    assert backdrop.picture_shape(shape, spacing) == expected
 
 
 @pytest.mark.filterwarnings("error")
@@ -59,10 +60,19 @@ def test_a_single_dark_or_invalid_pixel(tmp_path, value):
     assert Image.open(path).convert("RGBA").getpixel((0, 0)) == (0, 0, 0, 255 - value)
 
 
-def test_weak_edges_fade_only_in_a_reduced_picture(tmp_path, monkeypatch):
-    edges = drawn((80, 80), [(20, 0, 20, 79)], value=250) | drawn(
-        (80, 80), [(60, 0, 60, 79)], value=90
-    )
-    assert pieces(coloured(write(tmp_path / "a.png", edges))) == 2
-    monkeypatch.setattr(picture, "LONGEST_SIDE", 10)
-    assert coloured(write(tmp_path / "b.png", edges)).sum(axis=1).tolist() == [0, 0, 10] + [0] * 7
+def test_a_small_scene_is_enlarged_and_its_lines_stay_thin(tmp_path):
+    found = coloured(write(tmp_path / "e.png", drawn((100, 100), circles=[(50, 50, 30)])))
+    assert found.shape == (1000, 1000) and pieces(found) == 1
+    radii = np.hypot(*(np.argwhere(found) - 505).T)
+    assert np.abs(radii - 300).max() < 8 and found.sum() < 3 * 2 * np.pi * 300
+
+
+def test_weak_edges_look_weak_and_more_so_in_a_reduced_picture(tmp_path, monkeypatch):
+    edges = drawn((80, 80), [(20, 0, 20, 79)], value=250)
+    edges[60] = 60
+    shares = []
+    for longest in (3000, 10):
+        monkeypatch.setattr(backdrop, "LONGEST_SIDE", longest)
+        red = np.asarray(Image.open(write(tmp_path / f"{longest}.png", edges)))[..., 0]
+        shares.append(red[len(red) // 2 :].max() / red.max())
+    assert 0.5 > shares[0] > 0.2 > shares[1]
