@@ -1,6 +1,8 @@
-"""Cutting lines where they cross 180° of longitude."""
+"""Cutting lines and polygons where they cross 180° of longitude."""
 
+import math
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -21,6 +23,18 @@ def split_lines(lines: Polylines) -> tuple[Polylines, np.ndarray]:
             origins.append(line)
     starts = np.r_[whole.starts, len(whole.points) + np.cumsum([len(p) for p in parts], dtype=int)]
     return Polylines(np.vstack([whole.points, *parts]), starts), np.array(origins, int)
+
+
+def split_polygon(polygon: Any) -> list[Any]:
+    """The parts within -180..180 of a shapely polygon whose longitudes run on without a jump."""
+    import shapely
+    from shapely.affinity import translate
+
+    west, _, east, _ = polygon.bounds
+    turns = range(math.floor((west + 180) / 360), math.ceil((east + 180) / 360))
+    world = shapely.box(-180, -90, 180, 90)
+    parts = shapely.get_parts([translate(polygon, -360 * turn) & world for turn in turns])
+    return [part for part in parts if part.area]
 
 
 def _cut(points: np.ndarray) -> list[np.ndarray]:

@@ -116,9 +116,8 @@ def _cut_at_antimeridian(ring: np.ndarray) -> dict[str, Any]:
     import shapely
     from shapely.geometry.polygon import orient
 
-    halves = [
-        shapely.clip_by_rect(shapely.Polygon(ring - (shift, 0)), -180, -90, 180, 90)
-        for shift in (0, 360)
-    ]
-    outlines = [shapely.get_coordinates(orient(part)) for part in shapely.get_parts(halves)]
-    return {"type": "MultiPolygon", "coordinates": [[outline.tolist()] for outline in outlines]}
+    from sar_edges.outputs.antimeridian import split_polygon
+
+    parts = split_polygon(shapely.make_valid(shapely.Polygon(ring)))
+    outlines = [shapely.get_coordinates(orient(part)).tolist() for part in parts]
+    return {"type": "MultiPolygon", "coordinates": [[outline] for outline in outlines]}
