@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Generator, Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,8 @@ from sar_edges.files import local_path, publishing
 from sar_edges.maps import Maps, open_in_memory
 from sar_edges.models.metadata import DEFAULT_MODEL
 from sar_edges.outputs import open_strength_writer
+from sar_edges.outputs.features import FeatureTable
+from sar_edges.outputs.lines import kept_edges, line_table
 from sar_edges.scenes import Scene, Source
 from sar_edges.strip import Strip
 
@@ -34,6 +37,13 @@ class Result(Maps):
         super().__init__(source, scene, job, plan)
         self._keep(whole)
 
+    def lines(self, **options: Any) -> FeatureTable:
+        """The lines of a .gpkg, for `GeoDataFrame(lines, crs=lines.crs)` or `from_features`.
+
+        The options are `crs`, `min_length` and `min_contrast`.
+        """
+        return line_table(self._scene, self._strips(), self._writing(options).writing)
+
     def save_strength(self, path: str | os.PathLike[str], **options: Any) -> None:
         """Write the strength as a float32 GeoTIFF, as `--strength` does."""
         job = self._writing(options)
@@ -51,6 +61,8 @@ class Result(Maps):
 
     def _keep(self, whole: Strip) -> None:
         self._whole, self.zones = whole, self._plan.zones
+        if self._job.writing.drops_lines:  # `_whole` keeps them, so that `save` may choose again
+            whole = replace(whole, edges=kept_edges(self._scene, self._strips(), self._job.writing))
         self.strength = self._as_given(whole.strength, "strength")
         self.edges = self._as_given(whole.is_edge, "edges")
         self.valid = self._as_given(whole.valid, "valid")

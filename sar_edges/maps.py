@@ -121,7 +121,8 @@ class Maps(ABC):
         known = [field.name for field in fields(job.writing) if field.name not in job.refused]
         if unknown := [name for name in options if name not in known]:
             raise UsageError(f"no option {unknown[0]!r}; choose from {', '.join(known)}")
-        return replace(job, writing=replace(job.writing, **options))
+        given = {name: value for name, value in options.items() if value is not None}
+        return replace(job, writing=replace(job.writing, **given))
 
     def _as_given(self, values: Any, name: str) -> Any:
         """A map as a DataArray with the source's coordinates, if the source was one."""

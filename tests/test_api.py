@@ -1,6 +1,7 @@
 import pickle
 from pathlib import Path
 
+import geopandas
 import numpy as np
 import pytest
 import rasterio
@@ -51,6 +52,16 @@ def test_save_is_as_careful_as_the_command(scene):
     result.save("e.tif", overwrite=True, crs="EPSG:4326")
     with rasterio.open("e.tif") as raster:
         assert raster.crs == "EPSG:4326"
+
+
+def test_geopandas_takes_the_lines_that_a_geopackage_holds(scene):
+    result = sar_edges.detect(scene, "gr", false_alarms=0.01)
+    result.save("e.gpkg", min_contrast=3)
+    lines, saved = result.lines(min_contrast=3), geopandas.read_file("e.gpkg")
+    assert 0 < len(saved) < len(result.lines()["geometry"])
+    assert geopandas.GeoDataFrame(lines, crs=lines.crs).geom_equals_exact(saved, 0).all()
+    frame = geopandas.GeoDataFrame.from_features(lines)
+    assert frame.contrast_db.tolist() == saved.contrast_db.tolist()
 
 
 def test_a_result_knows_its_place(scene):
