@@ -12,6 +12,9 @@ _HOMES = {
     "detect": "sar_edges.api",
     "Result": "sar_edges.api",
     "detect_batch": "sar_edges.batch",
+    "segment": "sar_edges.regions",
+    "Regions": "sar_edges.regions",
+    "segment_batch": "sar_edges.batch",
     "SarEdgesError": "sar_edges.errors",
 }
 __all__ = list(_HOMES)

@@ -74,7 +74,7 @@ class Result(Maps):
             yield Strip(row, **{name: getattr(self._whole, name)[rows] for name in _PLANES})
 
     def _write(self, job: JobOptions, outputs: Sequence[Output]) -> None:
-        job.write(self._scene, self._strips, outputs)
+        job.write(self._scene, self._plan, self._strips, outputs)
 
 
 def detect(source: Source, model: Any = DEFAULT_MODEL, **options: Any) -> Result:

@@ -82,9 +82,13 @@ class Maps(ABC):
         """Draw the picture on Matplotlib axes, in map coordinates if the grid is north-up."""
         from matplotlib import pyplot
 
+        from sar_edges.outputs.backdrop import picture_shape
+
         with TemporaryDirectory() as folder:
             self.save(Path(folder, "picture.png"))
-            picture = pyplot.imread(Path(folder, "picture.png"))
+            whole = pyplot.imread(Path(folder, "picture.png"))
+        down, across = picture_shape(self._scene.window.shape, self._scene.spacing)
+        picture, legend = whole[:down, :across], whole[down:]
         (rows, columns), grid = self._scene.window.shape, self.transform
         ax = ax or pyplot.subplots(figsize=(10, 8), layout="constrained")[1]
         if grid and grid.b == grid.d == 0:
@@ -97,6 +101,10 @@ class Maps(ABC):
         ax.imshow(
             picture, extent=extent, aspect=picture.shape[0] / picture.shape[1] * width / height
         )
+        if legend.size:
+            below = ax.inset_axes((0, -0.28, 1, 0.2))
+            below.imshow(legend)
+            below.set_axis_off()
         return ax
 
     @abstractmethod

@@ -14,6 +14,7 @@ from sar_edges.batch.report import REPORT_NAME, BatchReport, Outcome
 from sar_edges.batch.task import Task, with_absolute_paths
 from sar_edges.batch.tracker import Tracker
 from sar_edges.detection.job import JobOptions, Paths, Progress, as_list
+from sar_edges.detection.regions.job import RegionJob
 from sar_edges.errors import OutputError, UsageError
 from sar_edges.extras import explaining_extras
 from sar_edges.files import atomic_output, clear_leftovers, local_path, scratch_folder
@@ -31,6 +32,11 @@ def detect_batch(inputs: Paths, output: Paths, **options: Any) -> BatchReport:
     under way; it and `on_outcome(outcome)` are called in the caller's thread.
     """
     return run_batch(JobOptions, inputs, output, **options)
+
+
+def segment_batch(inputs: Paths, output: Paths, **options: Any) -> BatchReport:
+    """`detect_batch` for regions. It takes the options of `sar-edges segment`."""
+    return run_batch(RegionJob, inputs, output, **options)
 
 
 def run_batch(

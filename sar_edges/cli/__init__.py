@@ -11,8 +11,8 @@ from sar_edges.errors import SarEdgesError, UsageError
 from sar_edges.extras import explaining_extras, requirements
 
 COMMANDS = [
-    "detect", "info", "simulate", "train", "evaluate", "models", "export", "calibrate", "compare",
-    "pack",
+    "detect", "segment", "info", "simulate", "train", "evaluate", "models", "export", "calibrate",
+    "compare", "pack",
 ]  # fmt: skip
 
 app = typer.Typer(

@@ -144,7 +144,9 @@ class JobOptions:
         job = self.for_output(path)
         return Output(path, job.writing, job.tags(scene, plan))
 
-    def write(self, scene: Scene, strips: Strips, outputs: Sequence[Output]) -> dict[str, int]:
+    def write(
+        self, scene: Scene, plan: "Plan", strips: Strips, outputs: Sequence[Output]
+    ) -> dict[str, int]:
         """Write every output from one pass over the strips, and count what was found."""
         with open_writers(outputs, scene, self.settings.threads) as writer:
             for strip in strips(amplitude=writer.needs_amplitude):
@@ -251,5 +253,5 @@ def write_results(
                 if progress:
                     progress(strip.row + strip.height, scene.window.height)
 
-        found = job.write(scene, strips, outputs)
+        found = job.write(scene, plan, strips, outputs)
     return Summary(job.tags(scene, plan), scene.window.shape, valid, found)

@@ -32,6 +32,16 @@ def redraw(
     )
 
 
+def row_crossings(starts: np.ndarray, stops: np.ndarray, width: int) -> tuple[np.ndarray, ...]:
+    """Where segments cross the middle of a row: the segment, the row, and the next column."""
+    first, last = np.ceil(starts[:, 1] - 0.5), np.ceil(stops[:, 1] - 0.5)
+    segment, step = enumerate_each(np.abs(last - first).astype(np.intp))
+    rows = np.minimum(first, last)[segment] + step
+    (x, y), (dx, dy) = starts[segment].T, (stops - starts)[segment].T
+    cols = np.ceil(x + (rows + 0.5 - y) * dx / dy - 0.5)
+    return segment, rows, np.clip(cols, 0, width)
+
+
 def enumerate_each(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """All pairs (i, j) with j below `counts[i]`."""
     owner = np.repeat(np.arange(len(counts)), counts)

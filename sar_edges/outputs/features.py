@@ -8,6 +8,8 @@ import numpy as np
 
 from sar_edges.outputs.destination import Destination
 from sar_edges.outputs.polylines import Polylines
+from sar_edges.outputs.projection import layer_crs, located, target_crs
+from sar_edges.scenes.earth import LONLAT
 
 
 @dataclass(frozen=True)
@@ -44,13 +46,25 @@ class FeatureWriter(Protocol):
     def finish(self) -> None: ...
 
 
+def features_crs(destination: Destination) -> str | None:
+    """The CRS in which a file holds its features. For GeoJSON the default is WGS 84."""
+    scene, asked = destination.scene, destination.options.crs
+    if _is_geojson(destination):
+        located(scene, "GeoJSON")
+        return target_crs(scene, asked) if asked else LONLAT
+    return layer_crs(scene, asked)
+
+
+def _is_geojson(destination: Destination) -> bool:
+    return destination.path.suffix.lower() == ".geojson"
+
+
 def open_features(destination: Destination, layer: Layer) -> FeatureWriter:
     """The writer of a `.geojson` or a `.gpkg`."""
     from sar_edges.outputs.geojson import GeoJson
     from sar_edges.outputs.geopackage import GeoPackage
 
-    is_geojson = destination.path.suffix.lower() == ".geojson"
-    return (GeoJson if is_geojson else GeoPackage)(destination, layer)
+    return (GeoJson if _is_geojson(destination) else GeoPackage)(destination, layer)
 
 
 class FeatureTable(dict[str, np.ndarray]):

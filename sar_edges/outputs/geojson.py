@@ -6,9 +6,9 @@ import numpy as np
 
 from sar_edges.errors import UsageError
 from sar_edges.outputs.destination import Destination
-from sar_edges.outputs.features import Features, Layer
+from sar_edges.outputs.features import Features, Layer, features_crs
 from sar_edges.outputs.polylines import Polylines
-from sar_edges.outputs.projection import in_degrees, located, target_crs
+from sar_edges.outputs.projection import in_degrees
 from sar_edges.scenes.earth import LONLAT
 
 _FIELD_DECIMALS = 4
@@ -18,9 +18,7 @@ class GeoJson:
     """RFC 7946; in another CRS, the 2008 form that names it, which GDAL reads."""
 
     def __init__(self, destination: Destination, layer: Layer) -> None:
-        scene, asked = destination.scene, destination.options.crs
-        located(scene, "GeoJSON")
-        self.crs: str | None = (crs := target_crs(scene, asked) if asked else LONLAT)
+        self.crs: str | None = (crs := features_crs(destination) or LONLAT)
         self._decimals = 8 if in_degrees(crs) else 3  # a millimetre
         self._fields = layer.fields
         pairs = ",".join(json.dumps(name).replace("%", "%%") + ":%s" for name in layer.fields)

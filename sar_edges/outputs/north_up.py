@@ -10,7 +10,7 @@ from sar_edges.linking import LINK_REACH, STRONG, link
 from sar_edges.outputs.blocks import RowBlocks
 from sar_edges.outputs.cog import TILE, Cog
 from sar_edges.outputs.destination import Destination
-from sar_edges.outputs.drawing import enumerate_each, redraw
+from sar_edges.outputs.drawing import redraw, row_crossings
 from sar_edges.outputs.map_grid import MapGrid
 from sar_edges.outputs.marks import Marks, Packed
 from sar_edges.outputs.raster import EDGES
@@ -58,7 +58,9 @@ class NorthUpRaster:
 
         framed = np.pad(np.vstack([above, block]), ((0, 0), (1, 1)), constant_values=INVALID)
         starts, stops = map(place, _outline(framed))
-        crossings = _row_crossings(starts, stops, self._grid.shape[1])
+        side, *cells = row_crossings(starts, stops, self._grid.shape[1])
+        turns = np.sign(stops[side, 1] - starts[side, 1]).astype(np.int8).view(np.uint8)
+        crossings = *cells, turns
         return self._edges.pack(*redraw(framed, place)), self._crossings.pack(*crossings)
 
     def _store(self, placed: tuple[Packed, Packed]) -> None:
@@ -92,16 +94,6 @@ def _outline(framed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         starts.append(corners + ~forward * side)
         stops.append(corners + forward * side)
     return np.vstack(starts), np.vstack(stops)
-
-
-def _row_crossings(starts: np.ndarray, stops: np.ndarray, width: int) -> tuple[np.ndarray, ...]:
-    """Where segments cross the middle of a row: the row, the next column, and up or down as ±1."""
-    first, last = np.ceil(starts[:, 1] - 0.5), np.ceil(stops[:, 1] - 0.5)
-    line, step = enumerate_each(np.abs(last - first).astype(np.intp))
-    rows = np.minimum(first, last)[line] + step
-    (x, y), (dx, dy) = starts[line].T, (stops - starts)[line].T
-    cols = np.ceil(x + (rows + 0.5 - y) * dx / dy - 0.5)
-    return rows, np.clip(cols, 0, width), np.sign(dy).astype(np.int8).view(np.uint8)
 
 
 def _thinned(drawn: np.ndarray) -> np.ndarray:

@@ -116,12 +116,12 @@ def open_strength_writer(
 
 
 @contextmanager
-def _writing(
+def open_destinations(
     outputs: Sequence[tuple[str | Path, WriteOptions, Tags | None]],
     scene: Scene,
     threads: int | None,
-    create: Callable[[list[Destination]], Encoder],
-) -> Iterator[Writer]:
+) -> Iterator[list[Destination]]:
+    """A destination for each output. They share their workers."""
     with ExitStack() as stack:
         workers = Workers.for_scene(scene.window.shape, threads)
         destinations = [
@@ -129,6 +129,17 @@ def _writing(
             for path, options, tags in outputs
         ]
         stack.enter_context(closing(workers))  # they stop before their files are closed
+        yield destinations
+
+
+@contextmanager
+def _writing(
+    outputs: Sequence[tuple[str | Path, WriteOptions, Tags | None]],
+    scene: Scene,
+    threads: int | None,
+    create: Callable[[list[Destination]], Encoder],
+) -> Iterator[Writer]:
+    with open_destinations(outputs, scene, threads) as destinations:
         name, encoder = destinations[0].path.name, create(destinations)
         yield (writer := Writer(name, encoder))
         if writer.rows_written != scene.window.height:

@@ -1,0 +1,1 @@
+"""Writers of regions: labels, polygons and pictures."""
