@@ -23,24 +23,28 @@ def unwrap(lon: np.ndarray, near: float) -> np.ndarray:
 def to_cartesian(lon: np.ndarray, lat: np.ndarray, height: np.ndarray | float) -> np.ndarray:
     """Earth-centred metres, with x, y, z on a new last axis."""
     lon, lat = np.radians(lon), np.radians(lat)
-    normal = SEMI_MAJOR / np.sqrt(1 - _ECCENTRICITY2 * np.sin(lat) ** 2)
+    sin = np.sin(lat)
+    normal = SEMI_MAJOR / np.sqrt(1 - _ECCENTRICITY2 * sin * sin)
     across = (normal + height) * np.cos(lat)
-    up = (normal * (1 - _ECCENTRICITY2) + height) * np.sin(lat)
+    up = (normal * (1 - _ECCENTRICITY2) + height) * sin
     return np.stack([across * np.cos(lon), across * np.sin(lon), up], axis=-1)
 
 
 def to_geodetic(position: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Longitude, latitude and height, by Bowring's formula: exact to a micron near the ground."""
     x, y, z = np.moveaxis(position, -1, 0)
-    across = np.hypot(x, y)
-    reduced = np.arctan2(z * SEMI_MAJOR, across * SEMI_MINOR)
-    lat = np.arctan2(
-        z + _ECCENTRICITY2 / (1 - _ECCENTRICITY2) * SEMI_MINOR * np.sin(reduced) ** 3,
-        across - _ECCENTRICITY2 * SEMI_MAJOR * np.cos(reduced) ** 3,
-    )
-    surface = SEMI_MAJOR * np.sqrt(1 - _ECCENTRICITY2 * np.sin(lat) ** 2)
-    height = across * np.cos(lat) + z * np.sin(lat) - surface
-    return np.degrees(np.arctan2(y, x)), np.degrees(lat), height
+    across = np.sqrt(x * x + y * y)
+    sin, cos = _sine_and_cosine(z * SEMI_MAJOR, across * SEMI_MINOR)  # of the reduced latitude
+    rise = z + _ECCENTRICITY2 / (1 - _ECCENTRICITY2) * SEMI_MINOR * sin * sin * sin
+    run = across - _ECCENTRICITY2 * SEMI_MAJOR * cos * cos * cos
+    sin, cos = _sine_and_cosine(rise, run)
+    height = across * cos + z * sin - SEMI_MAJOR * np.sqrt(1 - _ECCENTRICITY2 * sin * sin)
+    return np.degrees(np.arctan2(y, x)), np.degrees(np.arctan2(rise, run)), height
+
+
+def _sine_and_cosine(rise: np.ndarray, run: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    length = np.sqrt(rise * rise + run * run)
+    return rise / length, run / length
 
 
 def reproject(

@@ -162,7 +162,7 @@ def test_real_grids_are_reproduced(data_dir):
         rows, cols = grid.time.ravel() / parsed.line_interval + 0.5, grid.pixel.ravel() + 0.5
         if not parsed.bursts:
             rows = grid.line.ravel() + 0.5
-        found = RangeDoppler(swath).solve(rows, cols, lambda *_, at=grid: at.height.ravel())
+        found = RangeDoppler(swath).solve(rows, cols, lambda *at, z=grid.height: z.flat[at[2]])
         true = to_cartesian(grid.lon, grid.lat, grid.height).reshape(-1, 3)
         assert np.linalg.norm(found - true, axis=1).max() < 2
 

@@ -20,9 +20,12 @@ from sar_edges.scenes.sentinel1.mosaic import Swath, overlaps
 from sar_edges.scenes.terrain import Surface
 
 Positions = Callable[[np.ndarray, np.ndarray], np.ndarray]  # rows, cols -> Earth-centred (n, 3)
-Heights = Callable[[np.ndarray, np.ndarray], np.ndarray]  # lon, lat -> above the ellipsoid
-_BATCH = 32768  # points solved at a time
+# From longitudes, latitudes and the indices of their pixels, to heights above the ellipsoid
+Heights = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+_BATCH = 16384  # points solved at a time
 _SEARCH = 0.04  # radians of look angle about the first guess: over 10 km of height each way
+_SECANT_STEPS, _BISECTIONS = 8, 20
+_TOLERANCE = 0.02  # metres of height
 
 
 def by_grid(swaths: Sequence[Swath]) -> Geolocation:
@@ -95,19 +98,43 @@ class RangeDoppler:
             self._conversions = None if annotation.is_complex else _conversions(annotation)
 
     def solve(self, rows: np.ndarray, cols: np.ndarray, heights: Heights) -> np.ndarray:
-        """Earth-centred positions. Bisection cannot fail on slopes, as iterating on height does."""
+        """Earth-centred positions, by the secant method on the look angle.
+
+        Where that strays, as on steep slopes, bisection takes over, which cannot fail.
+        """
         time = self._time(rows, cols)[:, 0]
-        sensor, velocity = np.hsplit(self._orbit(time), 2)
-        reach = self._slant_range(time, cols)[:, None]
-        right = _unit(np.cross(velocity, sensor))  # Sentinel-1 always looks to the right
-        down = _unit(np.cross(velocity, right))
-        towards = self._guess(rows, cols) - sensor
-        angle = np.arctan2((towards * right).sum(1), (towards * down).sum(1))[:, None]
-        for stride in _SEARCH / 2.0 ** np.arange(1, 21):
-            position = sensor + reach * (np.cos(angle) * down + np.sin(angle) * right)
-            lon, lat, height = to_geodetic(position)
-            angle = angle + stride * np.sign(heights(lon, lat) - height)[:, None]
-        return position
+        sensor, velocity = np.split(self._orbit(time), 2)
+        right = _unit(np.cross(velocity, sensor, axis=0))  # Sentinel-1 always looks to the right
+        down = _unit(np.cross(velocity, right, axis=0))
+        towards = self._guess(rows, cols).T - sensor
+        level = (towards * right).sum(0), (towards * down).sum(0)
+        reach, slant = self._slant_range(time, cols), np.sqrt(level[0] ** 2 + level[1] ** 2)
+        # The circle is sensor + cos(turn) * ahead + sin(turn) * outward, near the guess at turn 0.
+        ahead = (level[1] * down + level[0] * right) * (reach / slant)
+        outward = (level[1] * right - level[0] * down) * (reach / slant)
+        circle, slope = np.stack([sensor, ahead, outward]), reach * level[0] / slant
+
+        found, active = np.empty((3, len(rows))), np.arange(len(rows))
+        turn, low, high = np.repeat([[0.0], [-_SEARCH], [_SEARCH]], len(rows), axis=1)
+        step, last_excess = np.zeros((2, len(rows)))
+        for attempt in range(_SECANT_STEPS + _BISECTIONS):
+            position = circle[0] + np.cos(turn) * circle[1] + np.sin(turn) * circle[2]
+            lon, lat, height = to_geodetic(position.T)
+            excess = height - heights(lon, lat, active)
+            found[:, active] = position
+            low, high = np.where(excess < 0, turn, low), np.where(excess < 0, high, turn)
+            with np.errstate(divide="ignore", invalid="ignore"):
+                secant = turn - excess / ((excess - last_excess) / step if attempt else slope)
+            is_safe = (secant > low) & (secant < high) & (attempt < _SECANT_STEPS)
+            step = np.where(is_safe, secant, 0.5 * np.add(low, high)) - turn
+            going = np.flatnonzero(np.abs(excess) > _TOLERANCE)
+            if not len(going):
+                break
+            circle, active = circle.take(going, axis=-1), active.take(going)
+            turn, low, high, step, last_excess = np.take(
+                [turn + step, low, high, step, excess], going, 1
+            )
+        return found.T
 
     def on_terrain(self, dem: Surface, geoid: Surface | None) -> Positions:
         """Positions on a DEM, or at the annotation's heights where it has none."""
@@ -118,13 +145,14 @@ class RangeDoppler:
             if geoid and (dem.covers(*place) & ~(geoid.covers(*place) & (abs(datum) < 200))).any():
                 raise InputError(f"{geoid.path} is not a geoid that covers the scene")
 
-            def heights(lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
-                found = dem.heights(lon, lat) + datum
-                return np.where(np.isnan(found), annotated, found)
+            def heights(lon: np.ndarray, lat: np.ndarray, points: np.ndarray) -> np.ndarray:
+                found = dem.heights(lon, lat) + datum[points]
+                return np.where(np.isnan(found), annotated[points], found)
 
             found = self.solve(rows, cols, heights)
-            off = ~dem.covers(*to_geodetic(found)[:2])
-            found[off] = self.solve(rows[off], cols[off], lambda *_: annotated[off])
+            off = np.flatnonzero(~dem.covers(*to_geodetic(found)[:2]))
+            if len(off):
+                found[off] = self.solve(rows[off], cols[off], lambda *at: annotated[off[at[2]]])
             return found
 
         return positions
@@ -142,11 +170,11 @@ class RangeDoppler:
 
 
 def _unit(vectors: np.ndarray) -> np.ndarray:
-    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+    return vectors / np.sqrt((vectors * vectors).sum(0))
 
 
 def _fit_orbit(annotation: Annotation) -> Callable[[np.ndarray], np.ndarray]:
-    """Position and velocity, side by side, as a function of time."""
+    """Position and velocity, one above the other (6, n), as a function of time."""
     keys = [f"{vector}/{axis}" for vector in ("position", "velocity") for axis in "xyz"]
     states = np.array(
         [
@@ -161,7 +189,7 @@ def _fit_orbit(annotation: Annotation) -> Callable[[np.ndarray], np.ndarray]:
         raise ValueError("its orbit does not span the image")
     scale = np.abs(times).max()
     fit = chebyshev.chebfit(states[:, 0] / scale, states[:, 1:], min(len(times) - 1, 6))
-    return lambda time: chebyshev.chebval(time / scale, fit).T
+    return lambda time: fit.T @ chebyshev.chebvander(time / scale, len(fit) - 1).T
 
 
 def _conversions(annotation: Annotation) -> np.ndarray:

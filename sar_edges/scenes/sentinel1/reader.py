@@ -69,7 +69,7 @@ def open_sentinel1(path: str, options: ReadOptions, resources: ExitStack) -> Sce
     )
     if options.swath and not first.is_complex:
         scene.window = _merged_window(path, first, options.swath)
-    _locate(scene, swaths, options, resources)
+    _locate(scene, swaths, options)
     return scene
 
 
@@ -173,12 +173,12 @@ def _zones(names: list[str], swaths: list[Swath]) -> tuple[tuple[int, Speckle], 
     return known if len(known) == len(zones) else ()
 
 
-def _locate(scene: Scene, swaths: list[Swath], options: ReadOptions, resources: ExitStack) -> None:
+def _locate(scene: Scene, swaths: list[Swath], options: ReadOptions) -> None:
     if not options.dem:
         scene.geolocation = locating.by_grid(swaths)
         return
-    dem = Surface(options.dem, resources)
-    geoid = Surface(options.geoid, resources) if options.geoid else None
+    dem = Surface(options.dem)
+    geoid = Surface(options.geoid) if options.geoid else None
     scene.geolocation = locating.by_range_doppler(swaths, dem, geoid)
     scene.files += dem.files + (geoid.files if geoid else ())
     scene.details["dem"] = {"file": dem.path, "datum": geoid.path if geoid else "ellipsoid"}
