@@ -10,6 +10,7 @@ from bench.gpu import gpu
 from bench.inputs import Inputs
 from bench.measure import Row, print_table
 from bench.networks import BSDS, msmsfnet, train
+from bench.outputs import cog
 from bench.scenes import SceneBench
 from bench.simulate import measure
 
@@ -23,8 +24,8 @@ def simulate(folder: Path, quick: bool) -> Iterator[Row]:
     yield Row("`simulate`", f"{ours:.1f} s", beside, f"{plain / ours:.1f}× as fast")
 
 
-SCENE_ROWS = ["default", "gr", "formats", "product", "scaling", "cores", "chip", "chips"]
-OTHER_ROWS = {function.__name__: function for function in (msmsfnet, simulate, train, gpu)}
+SCENE_ROWS = ["default", "gr", "formats", "outputs", "product", "scaling", "cores", "chip", "chips"]
+OTHER_ROWS = {function.__name__: function for function in (cog, msmsfnet, simulate, train, gpu)}
 
 
 def main(words: list[str] | None = None) -> None:

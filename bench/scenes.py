@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 
 from bench.inputs import Inputs
 from bench.measure import Row, Usage, run, sar_edges
+from bench.outputs import write_hills
 from sar_edges.machine import count_cores
 
 TOUZI = "otbcli_EdgeExtraction"
@@ -45,6 +46,23 @@ class SceneBench:
             ("Default model, to `.gpkg`", self.inputs.swath(), ".gpkg"),
         ):
             yield self._beside_swath(work, self._detect(source, suffix))
+
+    def outputs(self) -> Iterator[Row]:
+        """A product's sub-swath to each kind of output, beside the same to a plain raster."""
+        product = self.inputs.product(1)
+        dem = ["--dem", write_hills(product, self.inputs.folder), "--dem-datum", "ellipsoid"]
+        plain = self._detect(product)
+        for work, suffix, options in (
+            ("`.gpkg`", ".gpkg", []),
+            ("`.geojson`", ".geojson", []),
+            ("`.png`", ".png", []),
+            ("`.tif` with `--min-length 200`", ".tif", ["--min-length", 200]),
+            ("`.tif` with `--crs utm`", ".tif", ["--crs", "utm"]),
+            ("`.gpkg` with `--dem`", ".gpkg", dem),
+        ):
+            usage = self._detect(product, suffix, *options)
+            times = f"{usage.seconds / plain.seconds:.2f}× as long"
+            yield Row(f"A sub-swath to {work}", str(usage), f"to `.tif`: {plain}", times)
 
     def product(self) -> Iterator[Row]:
         usage = self._detect(self.inputs.product(3))
@@ -98,15 +116,22 @@ class SceneBench:
             return run("env", threads, TOUZI, *source, "-out", Path(folder, "edges.tif"), "float")
 
     def _detect(
-        self, source: Path, suffix: str = ".tif", model: str = "compact", threads: int = 0
+        self,
+        source: Path,
+        suffix: str = ".tif",
+        *more: object,
+        model: str = "compact",
+        threads: int = 0,
     ) -> Usage:
         """The first use of a model or a format compiles it, so a chip goes ahead."""
         if (model, suffix) not in self._warmed:
             self._warmed.add((model, suffix))
-            self._detect(self.inputs.chips(1, 512) / "0.tif", suffix, model)
+            self._detect(self.inputs.chips(1, 512) / "0.tif", suffix, model=model)
         options = ["--model", model, "--device", "cpu", "--threads", threads or count_cores()]
         with TemporaryDirectory(dir=self.inputs.folder) as folder:
-            return sar_edges("detect", source, "-o", Path(folder, f"edges{suffix}"), *options)
+            return sar_edges(
+                "detect", source, "-o", Path(folder, f"edges{suffix}"), *options, *more
+            )
 
     def _beside_touzi(self, work: str, usage: Usage) -> Row:
         ours = f"{usage}, {self.inputs.pixels / usage.seconds / 1e6:.0f} Mpx/s"

@@ -13,12 +13,11 @@ import numpy as np
 from sar_edges.compiled import kernel
 from sar_edges.strip import INVALID, NO_EDGE, STRONGEST
 
-# The columns of `Chains.pixels`. A node is an end or a junction. LEFT and RIGHT are amplitudes,
+# The columns of `Chains.pixels`. DEGREE counts a pixel's links. LEFT and RIGHT are amplitudes,
 # both 0 if either is not known.
-COL, ROW, VALUE, IS_NODE, LEFT, RIGHT = range(_FIELDS := 6)
-SIDE_REACH = 6  # a side is sampled up to this many pixels from the edge
+COL, ROW, VALUE, DEGREE, LEFT, RIGHT = range(_FIELDS := 6)
+SIDE_REACH = 10  # a side is sampled up to this many pixels from the edge
 _TANGENT = 3  # the pixels before and after one that give the edge's direction there
-_NODE = 256  # a flag beside a bit for each link
 _STEPS = np.array([(0, 1), (1, 1), (1, 0), (1, -1), (0, -1), (-1, -1), (-1, 0), (-1, 1)])
 _LOWEST_BIT = np.array([(bits & -bits).bit_length() - 1 for bits in range(256)], np.int8)
 
@@ -69,6 +68,18 @@ class Chains:
         """The chains that a boolean array marks."""
         return self.rearranged(self.starts[:-1][wanted], self.starts[1:][wanted] - 1)
 
+    def restarted(self, loops: np.ndarray, pixels: np.ndarray) -> "Chains":
+        """The chains, of which some loops start at other pixels of theirs."""
+        firsts, lasts = self.starts[:-1].copy(), self.starts[1:] - 1
+        firsts[loops] = pixels
+        moved = pixels > self.starts[loops]
+        loops, pixels = loops[moved], pixels[moved]
+        return self.rearranged(
+            np.insert(firsts, loops + 1, self.starts[loops] + 1),
+            np.insert(lasts, loops + 1, pixels),
+            heads=np.insert(np.ones(len(self), bool), loops + 1, False),
+        )
+
     @staticmethod
     def concatenate(parts: Sequence["Chains"]) -> "Chains":
         pixels = np.concatenate(
@@ -105,7 +116,7 @@ def follow(partners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 @kernel
 def _link(edges: np.ndarray, places: np.ndarray, offsets: np.ndarray, links: np.ndarray) -> int:
-    """Note each edge pixel's links, and count them from both ends."""
+    """Note each edge pixel's degree and a bit for each link, and give the sum of the degrees."""
     count = 0
     for index in range(len(places)):
         bits = 0
@@ -117,7 +128,7 @@ def _link(edges: np.ndarray, places: np.ndarray, offsets: np.ndarray, links: np.
         degree = 0
         for bit in range(8):
             degree += bits >> bit & 1
-        links[places[index]] = bits | _NODE * (degree != 2)
+        links[places[index]] = bits | degree << 8
         count += degree
     return count
 
@@ -133,21 +144,19 @@ def _walk(
 ) -> int:
     """Move every link into a chain, and count the chains."""
     chains = count = 0
-    for needed in range(_NODE, -1, -_NODE):  # what the chains from nodes leave is loops
+    for loops in range(2):  # what the chains from ends and junctions leave is loops
         for index in range(len(places)):
             start = places[index]
-            while links[start] > needed:
-                if links[start] == _NODE:
-                    break
+            while links[start] & 255 and (loops or links[start] >> 8 != 2):
                 at, row = start, start // edges.shape[1]
                 col, first = start - row * edges.shape[1], count
                 while True:
                     pixels[count, COL], pixels[count, ROW] = col, row
                     pixels[count, VALUE] = edges[row, col]
-                    pixels[count, IS_NODE] = links[at] >= _NODE
+                    pixels[count, DEGREE] = links[at] >> 8
                     pixels[count, LEFT] = pixels[count, RIGHT] = 0
                     count += 1
-                    if count > first + 1 and (links[at] >= _NODE or at == start):
+                    if count > first + 1 and (links[at] >> 8 != 2 or at == start):
                         break
                     bit = _LOWEST_BIT[links[at] & 255]
                     links[at] ^= 1 << bit

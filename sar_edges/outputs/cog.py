@@ -1,4 +1,9 @@
-"""Streaming rows into a Cloud-Optimized GeoTIFF, making its overviews on the way."""
+"""Streaming rows into a Cloud-Optimized GeoTIFF, making its overviews on the way.
+
+GDAL's COG driver only copies a finished raster, so a scene would be written twice, and all of its
+compression would follow detection. For a swath's edges it takes five times as long as this writer
+(`python -m bench cog`), and none of its ways to resample keeps thin lines in the overviews.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass

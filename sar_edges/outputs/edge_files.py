@@ -57,15 +57,13 @@ class EdgeFiles:
         self.needs_amplitude = bool(self._pictures or self._tracer)
 
     def add(self, strip: Strip) -> None:
-        if strip.amplitude is not None:
-            for picture in self._pictures:
-                picture.backdrop.amplitude.add(strip.amplitude)
-        elif self._pictures or self._first.options.min_contrast:
-            needy = "a picture" if self._pictures else "min_contrast"
-            raise UsageError(f"{needy} needs strips that hold their amplitude")
+        for picture in self._pictures:
+            if strip.amplitude is None:
+                raise UsageError("a picture needs strips that hold their amplitude")
+            picture.backdrop.amplitude.add(strip.amplitude)
         with self._first.reporting():
             if self._tracer:
-                self._tracer.add(strip)
+                self._tracer.add(self._maker.checked(strip))
             (self._kept.add if self._kept else self._add_to_maps)(strip.edges)
 
     def finish(self) -> None:

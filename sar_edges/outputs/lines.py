@@ -6,9 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sar_edges.errors import UsageError
 from sar_edges.outputs.antimeridian import split_lines
-from sar_edges.outputs.chains import IS_NODE, Chains
+from sar_edges.outputs.chains import DEGREE, Chains
 from sar_edges.outputs.features import Features, FeatureTable, Layer
+from sar_edges.outputs.junctions import is_spur
 from sar_edges.outputs.options import WriteOptions
 from sar_edges.outputs.polarity import cut_at_turns, measure
 from sar_edges.outputs.polylines import Polylines
@@ -52,10 +54,20 @@ class LineMaker:
         self._on_terrain = location is not None and location.follows_terrain
         self._mirrored = is_mirrored(scene)
 
+    def checked(self, strip: Strip) -> Strip:
+        """The strip, if it holds what the options need."""
+        if strip.amplitude is None and self._options.min_contrast:
+            raise UsageError("min_contrast needs strips that hold their amplitude")
+        return strip
+
     def make(self, chains: Chains) -> Lines | None:
-        """The lines that pass `min_length` and `min_contrast`, or None if none does."""
+        """The lines, without spurs and those that the options drop; None if none is left."""
         chains = cut_at_turns(chains)
         strength, left, right = measure(chains)
+        kept = ~is_spur(chains) & (np.nan_to_num(abs(left - right)) >= self._options.min_contrast)
+        if not kept.any():
+            return None
+        chains, strength, left, right = chains.select(kept), strength[kept], left[kept], right[kept]
         columns = {
             "strength": strength,
             "contrast_db": np.abs(left - right),
@@ -74,7 +86,6 @@ class LineMaker:
             placed, lonlat = self._located(placed), None
 
         kept = lengths >= self._options.min_length
-        kept &= np.nan_to_num(columns["contrast_db"]) >= self._options.min_contrast
         if kept.all():
             return Lines(chains, placed, lonlat, columns)
         if not kept.any():
@@ -107,7 +118,7 @@ class LineMaker:
             if self._scene.spacing:
                 plane = _tangent_plane(project(lines.points, self._crs, LONLAT))
                 tolerance *= min(self._scene.spacing)
-        return lines.simplified(plane, chains.pixels[:, IS_NODE] > 0, tolerance, LONGEST_SEGMENT)
+        return lines.simplified(plane, chains.pixels[:, DEGREE] > 2, tolerance, LONGEST_SEGMENT)
 
     def _located(self, lines: Polylines) -> Polylines:
         return Polylines(locate(self._scene, lines.points), lines.starts)
@@ -137,7 +148,7 @@ def _all_lines(scene: Scene, strips: Iterable[Strip], maker: LineMaker) -> list[
     with closing(Workers.for_scene(scene.window.shape)) as workers:
         tracer = Tracer(scene, workers, maker.make, found.append)
         for strip in strips:
-            tracer.add(strip)
+            tracer.add(maker.checked(strip))
         tracer.finish()
     return found
 

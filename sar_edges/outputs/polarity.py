@@ -9,7 +9,7 @@ from sar_edges.strip import STRONGEST
 # A pixel's vote for a side grows up to a contrast of 3 dB, so that no bright target outvotes many.
 _FULL_VOTE = (10**0.15 - 1) / (10**0.15 + 1)
 _TURN = 8  # the votes that it takes to end a line; speckle alone rarely musters them
-_STRETCH = 16  # the pixels whose intensity is averaged before it is turned into dB
+_STRETCH = 8  # the pixels whose intensity is averaged before it is turned into dB
 _DARKEST = 1e-6  # of the other side's intensity, for a side that is clipped to zero
 
 
@@ -18,7 +18,7 @@ def cut_at_turns(lines: Chains) -> Chains:
     turns = _turns(lines)
     owners, firsts = np.unique(np.searchsorted(lines.starts, turns) - 1, return_index=True)
     if (is_loop := lines.closed[owners]).any():
-        lines = _restarted(lines, owners[is_loop], turns[firsts][is_loop])
+        lines = lines.restarted(owners[is_loop], turns[firsts][is_loop])
         turns = _turns(lines)
     if not len(turns):
         return lines
@@ -39,17 +39,6 @@ def _turns(lines: Chains) -> np.ndarray:
     turns = np.zeros(len(lines.pixels), bool)
     _find_turns(lines.pixels, lines.starts, leads, turns)
     return np.flatnonzero(turns)
-
-
-def _restarted(lines: Chains, loops: np.ndarray, pixels: np.ndarray) -> Chains:
-    """The lines, with some loops starting at other pixels."""
-    firsts, lasts = lines.starts[:-1].copy(), lines.starts[1:] - 1
-    firsts[loops] = pixels
-    return lines.rearranged(
-        np.insert(firsts, loops + 1, lines.starts[loops] + 1),
-        np.insert(lasts, loops + 1, pixels),
-        heads=np.insert(np.ones(len(lines), bool), loops + 1, False),
-    )
 
 
 @kernel

@@ -1,8 +1,7 @@
 """Laying compressed tiles out as a Cloud-Optimized GeoTIFF.
 
-GDAL's COG driver only copies a finished raster, so it would compress everything twice, and it does
-not report every failed write. Here GDAL encodes the CRS and colours in a one-pixel template,
-and the tiles are written once, through ordinary files.
+GDAL encodes the CRS and the colours, in a template of one pixel. The tiles are written through
+ordinary files, which report every failed write.
 """
 
 import shutil

@@ -23,15 +23,14 @@ TILE_ROWS, TILE_COLUMNS = 256, 8192
 MARGIN = 24
 MAX_WAITING = 1_000_000  # pixels of unfinished lines; beyond it they are cut, to bound memory
 _CALIBRATED_ROWS = 3  # of each row of tiles; the tables change very little from row to row
-_NOWHERE = -1
 
 
 @dataclass(frozen=True)
 class _Parts:
-    """Parts of lines, and for each end the column and row to which its line goes on."""
+    """Parts of lines, each with its step out of its tile where its line goes on."""
 
     chains: Chains
-    onward: np.ndarray  # int64 (2 * chains, 2); _NOWHERE where the line ends
+    is_open: np.ndarray  # for each end, whether it is such a step
 
 
 class Tracer(Generic[Result]):
@@ -131,62 +130,52 @@ def _framed(strips: Sequence[Strip], window: Window) -> tuple[np.ndarray, np.nda
 
 def _clip(lines: Chains, loops: np.ndarray, tile: Window) -> tuple[Chains, _Parts]:
     """The lines that lie wholly in a tile, and its parts of the others."""
-    cols, rows = lines.pixels[:, COL], lines.pixels[:, ROW]
-    inside = (rows >= tile.row) & (rows < tile.row + tile.height)
-    inside &= (cols >= tile.col) & (cols < tile.col + tile.width)
-    starts, lasts = lines.starts[:-1], lines.starts[1:] - 1
-    whole = np.logical_and.reduceat(inside, starts)
-    inside &= np.repeat(~whole, lines.counts)
-    inside[lasts[loops]] = False  # a loop's last pixel is its first, to which its last part leads
+    is_whole = np.logical_and.reduceat(_inside(lines, tile), lines.starts[:-1])
+    others, loops = lines.select(~is_whole), np.flatnonzero(loops[~is_whole])
+    outside = np.flatnonzero(~_inside(others, tile))
+    others = others.restarted(loops, outside[np.searchsorted(outside, others.starts[loops])])
 
-    begins, stops = inside.copy(), inside.copy()
-    begins[1:] &= ~inside[:-1]
-    stops[:-1] &= ~inside[1:]
+    inside, starts, lasts = _inside(others, tile), others.starts[:-1], others.starts[1:] - 1
+    enters, leaves = inside & ~np.roll(inside, 1), inside & ~np.roll(inside, -1)
+    enters[starts] = leaves[lasts] = False
+    begins, stops = enters.copy(), leaves.copy()
     begins[starts], stops[lasts] = inside[starts], inside[lasts]
     first, last = np.flatnonzero(begins), np.flatnonzero(stops)
-    line = np.searchsorted(starts, first, "right") - 1
-    before = np.where(first > starts[line], first, np.where(loops[line], lasts[line], 0)) - 1
-    after = np.where(last < lasts[line], last + 1, -1)
-    beyond = np.column_stack([before, after]).reshape(-1, 1)
-    onward = np.where(beyond < 0, _NOWHERE, lines.pixels[beyond[:, 0], :2].astype(np.int64))
-    return lines.select(whole), _Parts(lines.rearranged(first, last), onward)
+    parts = others.rearranged(first - enters[first], last + leaves[last])
+    return lines.select(is_whole), _Parts(
+        parts, np.column_stack([enters[first], leaves[last]]).ravel()
+    )
+
+
+def _inside(lines: Chains, tile: Window) -> np.ndarray:
+    cols, rows = lines.pixels[:, COL] - tile.col, lines.pixels[:, ROW] - tile.row
+    return (rows >= 0) & (rows < tile.height) & (cols >= 0) & (cols < tile.width)
 
 
 def _stitch(batches: Sequence[_Parts], bottom: int) -> tuple[Chains, _Parts]:
     """Join parts: the lines that are whole above the row `bottom`, and those that go on below."""
     parts = Chains.concatenate([batch.chains for batch in batches])
-    onward, ends = np.concatenate([batch.onward for batch in batches]), parts.ends
-    here = parts.pixels[ends, :2].astype(np.int64)
-    going = np.flatnonzero(onward[:, ROW] != _NOWHERE)
-    leaving, arriving = _step(here[going], onward[going]), _step(onward[going], here[going])
-    _, one, other = np.intersect1d(leaving, arriving, return_indices=True)
+    is_open, ends = np.concatenate([batch.is_open for batch in batches]), parts.ends
+    inward, going = np.tile([1, -1], len(parts)), np.flatnonzero(is_open)
+    there, here = (parts.pixels[at[going], :2].astype(np.int64) for at in (ends, ends + inward))
+    _, one, other = np.intersect1d(_step(here, there), _step(there, here), return_indices=True)
     partners = np.full(len(ends), -1)
     partners[going[one]] = going[other]
 
     entries, heads = follow(partners)
-    tails = np.roll(heads, -1)
-    outer = np.column_stack([entries[heads], entries[tails] ^ 1])
-    below = onward[outer, ROW] >= bottom
+    exits, tails = entries ^ 1, np.roll(heads, -1)
+    # Parts overlap by their last step. A line keeps that of its last part, which closes a loop.
+    firsts = ends[entries] + inward[entries] * (partners[entries] >= 0)
+    lasts = ends[exits] + inward[exits] * ~tails
+    lines = parts.rearranged(firsts, lasts, entries % 2 == 1, heads)
+    outer = np.column_stack([entries[heads], exits[tails]])
+    below = is_open[outer] & (parts.pixels[ends[outer], ROW] >= bottom)
     waits = below.any(axis=1)
-    lines = parts.rearranged(ends[entries], ends[entries ^ 1], entries % 2 == 1, heads)
     if lines.counts[waits].sum() > MAX_WAITING:
         waits[:] = False
-    whole = ~waits & (lines.counts > 1)
-    still = np.where(below[..., None], onward[outer], _NOWHERE)[waits].reshape(-1, 2)
-    closed = _closed(lines.select(whole), partners[outer[whole, 0]] >= 0)
-    return closed, _Parts(lines.select(waits), still)
+    return lines.select(~waits), _Parts(lines.select(waits), below[waits].ravel())
 
 
 def _step(start: np.ndarray, stop: np.ndarray) -> np.ndarray:
     """A number for each step from a pixel to its neighbour."""
     return (start @ (1, 1 << 24)) * 9 + (stop - start + 1) @ (1, 3)
-
-
-def _closed(lines: Chains, loops: np.ndarray) -> Chains:
-    """The lines, of which the loops have their first pixel again at the end."""
-    firsts, after = lines.starts[:-1], np.flatnonzero(loops) + 1
-    return lines.rearranged(
-        np.insert(firsts, after, firsts[loops]),
-        np.insert(lines.starts[1:] - 1, after, firsts[loops]),
-        heads=np.insert(np.ones(len(lines), bool), after, False),
-    )
