@@ -7,6 +7,7 @@ The ground is drawn here, and not by the simulator that the models were trained 
 
 import sys
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import rasterio
@@ -16,9 +17,16 @@ from scipy import ndimage
 from scipy.spatial import KDTree
 
 from sar_edges.speckle import SENSORS
-from tests.safe_products import Layout, write_product
+from tests.safe_products import Layout, write_product, zip_product
 
 LAND_DB, WATER_DB, TOWN_DB = -10.5, -21.0, -3.5
+CALIBRATION = "<calibration><calibrationVectorList>{}</calibrationVectorList></calibration>".format(
+    "".join(
+        f"<calibrationVector><line>{line}</line><pixel>0 800</pixel>"
+        "<sigmaNought>500 500</sigmaNought></calibrationVector>"
+        for line in (0, 400)
+    )
+)
 
 
 class Ground:
@@ -107,7 +115,12 @@ def write_coast(folder: Path) -> None:
     ground = Ground((400, 800), (13.9, 10), seed=2)
     amplitude = 500 * 10 ** (ground.coast(field=0.35, shore=0.55) / 20)
     layout = Layout(grd=True, lines=400, samples=800, lon=3.0, lat=55.0)
-    write_product(folder / "coast.zip", layout, lambda rows, cols: amplitude[rows, cols])
+    with TemporaryDirectory() as scratch:
+        safe = write_product(Path(scratch, "coast.SAFE"), layout, lambda *at: amplitude[at])
+        (annotation,) = safe.glob("annotation/*.xml")
+        (safe / "annotation/calibration").mkdir()
+        (safe / f"annotation/calibration/calibration-{annotation.name}").write_text(CALIBRATION)
+        zip_product(safe, folder / "coast.zip")
 
 
 def write_flood(folder: Path) -> None:
