@@ -26,6 +26,9 @@ SAR_NETWORKS = tuple(
 )
 OPTICAL_NETWORKS = ("msmsfnet", "ban")
 NETWORKS = SAR_NETWORKS + OPTICAL_NETWORKS
+# BDCN's deep kernels have taps 96 pixels apart, which in a small crop fall mostly on padding. What
+# they learn there misleads them on whole images, so it gets as many pixels in one large crop.
+OWN_SETTINGS = {"gr-bdcn": ["data.crop=288", "data.batch=1"]}
 WEIGHTS, CONDITIONS = "model.safetensors", "conditions.json"  # in each run's folder
 
 
@@ -49,7 +52,8 @@ def make_recipes(
             "data.sources": str(data),
         }
         settings = [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in own.items()]
-        recipes[name] = load_recipe(base or RECIPE, Recipe, [*overrides, *settings])
+        defaults = [] if base else OWN_SETTINGS.get(name, [])
+        recipes[name] = load_recipe(base or RECIPE, Recipe, [*defaults, *overrides, *settings])
     return recipes
 
 

@@ -109,3 +109,9 @@ def test_a_run_whose_recipe_lacks_newer_keys_counts_as_finished(compare, tmp_pat
     info.path.write_bytes(earlier := with_metadata(replace(info, recipe=recipe)))
     assert compare(*options).code == 0
     assert info.path.read_bytes() == earlier
+
+
+def test_bdcn_gets_as_many_pixels_in_a_crop_that_its_kernels_fit(tmp_path):
+    recipes = comparison_runs.make_recipes(["gr-rcf", "gr-bdcn"], tmp_path, ["schedule.steps=1"])
+    rcf, bdcn = (recipe.data for recipe in recipes.values())
+    assert bdcn.crop > 2 * 12 * 8 and bdcn.batch * bdcn.crop**2 == rcf.batch * rcf.crop**2
