@@ -20,7 +20,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from sar_edges.evaluation.benchmark import Case, Protocol
-from sar_edges.evaluation.maps import MapFolder, list_truth, map_cases
+from sar_edges.evaluation.maps import MapFolder, map_cases, pair_truth
 from sar_edges.evaluation.scores import summarise
 
 PROTOCOL = Protocol(nms_radius=0)
@@ -71,7 +71,7 @@ def main() -> None:
     parser.add_argument("--images", type=int, default=2, help="how many the peer scores")
     arguments = parser.parse_args()
 
-    truth = list_truth(arguments.truth, "test")[: arguments.images]
+    truth = pair_truth(arguments.maps, arguments.truth, "test")[: arguments.images]
     cases = list(map_cases({"maps": MapFolder(arguments.maps, truth)}, truth))
     time_ours(cases[0])  # compiles, or loads what was compiled
     time_command(arguments.maps, arguments.truth)

@@ -37,18 +37,26 @@ def train(
 
     quiet = quiet or os.environ.get("RANK", "0") != "0"
 
-    def log(row: dict[str, Any]) -> None:
-        if not quiet and ("val_loss" in row or not sys.stderr.isatty()):
-            print(_describe(row), file=sys.stderr)
+    def tell(message: str) -> None:
+        if not quiet:
+            print(message, file=sys.stderr)
 
-    outcome = run.train(checked, output, device, overwrite, partial(progress_bar, quiet=quiet), log)
-    if not quiet:
-        scores = f" ({_describe(outcome.scores)})" if outcome.scores else ""
-        print(
-            f"Trained for {outcome.steps} steps in {outcome.seconds / 60:.1f} min; "
-            f"{outcome.weights} is the model of step {outcome.best_step}{scores}",
-            file=sys.stderr,
-        )
+    def log(row: dict[str, Any]) -> None:
+        if "val_loss" in row or not sys.stderr.isatty():
+            tell(_describe(row))
+
+    bar = partial(progress_bar, quiet=quiet)
+    outcome = run.train(checked, output, device, overwrite, bar, log, tell)
+    scores = f" ({_describe(outcome.scores)})" if outcome.scores else ""
+    tell(
+        f"Trained for {outcome.steps} steps in {outcome.seconds / 60:.1f} min; "
+        f"{outcome.weights} is the model of step {outcome.best_step}{scores}"
+    )
+    if outcome.scores_before:
+        before, after = outcome.scores_before["val_ods"], outcome.scores["val_ods"]
+        tell(f"ODS on the held-out labels: {before:.3f} before fine-tuning, {after:.3f} after")
+        if outcome.best_step == 0:
+            tell("Training did not help, so the old weights are kept; try a lower optimiser.rate")
 
 
 def _describe(row: dict[str, Any]) -> str:

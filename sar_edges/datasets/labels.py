@@ -1,13 +1,29 @@
-"""Turning several people's annotations into one training label."""
+"""How labels are read, and how several people's annotations become one training label."""
 
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
+Kind = Literal["edges", "classes"]
+Outside = Literal["ignore", "background"]
+
 
 @dataclass(frozen=True)
-class LabelRule:
+class LabelReading:
+    """What a label file's content stands for."""
+
+    kind: Kind | None = None  # of a raster: drawn edges, or areas; None goes by its look
+    ignore: float | None = None  # a raster's value for unlabelled ground, beside its nodata
+    outside: Outside = "ignore"  # the ground away from a vector file's polygons and lines
+    layer: str = ""  # of a vector file that has several
+
+
+DEFAULT_READING = LabelReading()
+
+
+@dataclass(frozen=True)
+class LabelRule(LabelReading):
     """Which pixels are edges. The default is msmsfnet's: three annotators, fewer are ignored."""
 
     soft: bool = False  # the label is the share of annotators, and nothing is ignored

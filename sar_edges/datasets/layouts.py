@@ -7,10 +7,10 @@ folder's name tells images from labels, and the rest of the two paths is the sam
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from sar_edges.datasets.reading import SUFFIXES
+from sar_edges.datasets.reading import SUFFIXES, VECTOR_SUFFIXES
 from sar_edges.datasets.sample import Sample
 from sar_edges.errors import InputError
 from sar_edges.names import folded
@@ -24,6 +24,8 @@ _SPLITS = {"train": "train", "training": "train", "val": "val", "validation": "v
 _BSDS_ROOTS = ("BSR/BSDS500/data", "BSDS500/data")  # beside them lie copies of test images
 MAX_DEPTH = 12
 
+Key = tuple[str, ...]  # what the paths of an image and its label have in common
+
 
 def find_files(folder: Path, depth: int = MAX_DEPTH) -> Iterator[Path]:
     """The images and labels below a folder, in order, without hidden or stray files."""
@@ -35,16 +37,25 @@ def find_files(folder: Path, depth: int = MAX_DEPTH) -> Iterator[Path]:
             continue
         if entry.is_dir():
             yield from find_files(path, depth - 1)
-        elif path.suffix.lower() in SUFFIXES:
+        elif path.suffix.lower() in SUFFIXES or is_vector(path):
             yield path
+
+
+def is_vector(path: Path) -> bool:
+    """Whether a file holds polygons or lines, which can only be labels."""
+    return path.suffix.lower() in VECTOR_SUFFIXES
 
 
 def scan_folder(folder: Path, modality: str = "rgb") -> list[Sample]:
     """Pair every image below a folder with its label, where it has one."""
     root = next((folder / inner for inner in _BSDS_ROOTS if (folder / inner).is_dir()), folder)
-    found: dict[str, dict[tuple[str, ...], Path]] = {"label": {}, "rgb": {}, "hha": {}, "": {}}
+    found: dict[str, dict[Key, Path]] = {"label": {}, "rgb": {}, "hha": {}, "": {}}
+    loose_vectors = {}
     for path in find_files(root):
         role, key = _classify(path.relative_to(root))
+        if is_vector(path) and role != "label":
+            loose_vectors[key] = path
+            continue
         other = found[role].setdefault(key, path)
         if other != path:
             raise InputError(f"{other} and {path} stand for the same image; remove or rename one")
@@ -52,24 +63,32 @@ def scan_folder(folder: Path, modality: str = "rgb") -> list[Sample]:
     if modality == "rgb":
         # Beside a folder of images, loose files are previews, except those of HED-BSDS/test.
         images |= {key: path for key, path in found[""].items() if not images or "test" in key}
-    return [
-        Sample(path.stem, path, found["label"].get(key), _split_of(key))
-        for key, path in images.items()
-    ]
+    return _paired(images.items(), found["label"] or loose_vectors)
 
 
 def pair_folders(images: Path, labels: Path) -> list[Sample]:
     """Pair the files of two folders by their paths inside them."""
     by_key = {_classify(path.relative_to(labels))[1]: path for path in find_files(labels)}
-    keys = {path: _classify(path.relative_to(images))[1] for path in find_files(images)}
-    return [
-        Sample(path.stem, path, by_key.get(key), _split_of(key))
-        for path, key in keys.items()
+    paths = [each for each in find_files(images) if not is_vector(each)]
+    keyed = [
+        (_classify(path.relative_to(images))[1], path)
+        for path in paths
         if not path.is_relative_to(labels)
+    ]
+    return _paired(keyed, by_key)
+
+
+def _paired(images: Collection[tuple[Key, Path]], labels: dict[Key, Path]) -> list[Sample]:
+    """Each image with the label of its name. A lone vector file of another name labels them all."""
+    shared = None
+    if len(labels) == 1 and labels.keys().isdisjoint(key for key, _ in images):
+        shared = next(filter(is_vector, labels.values()), None)
+    return [
+        Sample(path.stem, path, labels.get(key, shared), _split_of(key)) for key, path in images
     ]
 
 
-def _classify(relative: Path) -> tuple[str, tuple[str, ...]]:
+def _classify(relative: Path) -> tuple[str, Key]:
     """A file's role, and what its path has in common with its partner's."""
     role, key = "", []
     for folder in relative.parent.parts:
@@ -81,7 +100,7 @@ def _classify(relative: Path) -> tuple[str, tuple[str, ...]]:
     return role, (*key, folded(relative.stem))
 
 
-def _split_of(key: tuple[str, ...]) -> str:
+def _split_of(key: Key) -> str:
     return next((_SPLITS[part] for part in key[:-1] if part in _SPLITS), "")
 
 

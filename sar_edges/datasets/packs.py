@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from sar_edges.datasets.reading import BITS_SUFFIX
+from sar_edges.datasets.reading import BITS_SUFFIX, VECTOR_SUFFIXES
 from sar_edges.datasets.sample import Sample
 from sar_edges.errors import InputError
 from sar_edges.files import atomic_output
@@ -62,7 +62,7 @@ def write_pack(
     overwrite: bool = False,
     progress: Callable[[float, float], None] = lambda done, total: None,
 ) -> None:
-    """Store each image's own bytes, and binary annotations as compressed bits."""
+    """Store each file's own bytes, but BSDS's annotations as compressed bits."""
     import h5py
 
     with atomic_output(path, overwrite=overwrite) as partial, h5py.File(partial, "w") as pack:
@@ -80,9 +80,11 @@ def write_pack(
 def _encode_label(sample: Sample) -> tuple[str, bytes]:
     if sample.label is None:
         return "", b""
-    annotations = sample.read_annotations()
-    if ((annotations != 0) & (annotations != 1)).any():
+    if sample.label.suffix.lower() in VECTOR_SUFFIXES:
+        raise InputError(f"{sample.label} cannot be packed; vector labels train from their folder")
+    if sample.label.suffix.lower() != ".mat":
         return sample.label.suffix, sample.label.read_bytes()
+    annotations = sample.read_annotations()
     stream = BytesIO()
     np.savez_compressed(
         stream, bits=np.packbits(annotations > 0, axis=-1), width=annotations.shape[-1]

@@ -1,10 +1,12 @@
 """Opening a data set of any layout, and choosing a split of it."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Protocol, TypeVar
 
 from sar_edges.datasets.layouts import pair_folders, read_list, scan_folder
 from sar_edges.datasets.packs import PACK_SUFFIXES, read_pack
+from sar_edges.datasets.reading import SUFFIXES, VECTOR_SUFFIXES
 from sar_edges.datasets.sample import Sample
 from sar_edges.errors import InputError, UsageError
 
@@ -31,7 +33,9 @@ Item = TypeVar("Item", bound=Named)
 def list_samples(
     source: str | Path, split: str = "all", modality: str = "rgb", labels: str | Path | None = None
 ) -> list[Sample]:
-    """The samples of a folder, list file or pack. `labels` names a folder of labels kept apart.
+    """The samples of a folder, a list file, a pack or one image.
+
+    `labels` names a folder of labels kept apart, or one file that labels all the images.
 
     `split` is one of SPLITS, or several joined by "+". `holdout` is set aside for choosing among
     checkpoints and `fit` is the rest of train and val. A set that is not divided answers in full
@@ -62,6 +66,13 @@ def _open(source: Path, modality: str, labels: Path | None) -> list[Sample]:
     for path in (source, labels or source):
         if not path.exists():
             raise UsageError(f"the data set {path} does not exist")
+    if source.suffix.lower() in SUFFIXES | set(VECTOR_SUFFIXES) and source.is_file():
+        if labels and labels.is_dir():
+            return [each for each in pair_folders(source.parent, labels) if each.image == source]
+        return [Sample(source.stem, source, labels)]
+    if labels and labels.is_file():
+        samples = [each for each in _open(source, modality, None) if each.image != labels]
+        return [replace(sample, label=labels) for sample in samples]
     if source.is_dir():
         return pair_folders(source, labels) if labels else scan_folder(source, modality)
     return (

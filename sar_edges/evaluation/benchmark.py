@@ -16,6 +16,7 @@ from sar_edges.evaluation.scores import Scores, summarise
 from sar_edges.threads import in_threads
 
 FADED_RIM = 5  # pixels
+OUTLINE_BUDGET = 0.04
 MAX_THRESHOLDS = 9999
 MAX_NMS_RADIUS = 32
 
@@ -26,6 +27,11 @@ class Case(NamedTuple):
     name: str
     maps: dict[str, np.ndarray]
     annotations: np.ndarray
+
+    @property
+    def known(self) -> np.ndarray:
+        """The pixels that are labelled."""
+        return (self.annotations >= 0).all(axis=0)
 
 
 @dataclass(frozen=True)
@@ -53,6 +59,17 @@ class Protocol:
             if not least <= value <= most:
                 raise UsageError(f"--{option} must lie between {least} and {most}, not {value}")
 
+    def outline_found(self, scores: Scores) -> dict[str, float]:
+        """The share of a mask's outline that a map finds, and of the ground that it marks for it.
+
+        A mask leaves out the edges within its classes, so precision says little. A thin map is
+        taken as it is. A strength is cut where it marks `OUTLINE_BUDGET` of the ground.
+        """
+        marked = np.array(scores.marked)
+        fitting = np.flatnonzero(marked <= (OUTLINE_BUDGET if self.nms_radius else 1))
+        at = fitting[0] if len(fitting) else -1
+        return {"outline_found": scores.recall[at], "ground_marked": scores.marked[at]}
+
     @property
     def levels(self) -> np.ndarray:
         """The thresholds, evenly spaced between 0 and 1."""
@@ -61,12 +78,12 @@ class Protocol:
     def count(self, case: Case) -> dict[str, np.ndarray]:
         """Each method's counts at every threshold. Pixels with no truth are left out."""
         truths = np.array([self._edges(each) for each in case.annotations])
-        if truths.mean() > 0.5:
+        if (case.annotations >= self.truth_level).mean() > 0.5:
             raise InputError(
-                f"the truth of {case.name} marks most of the image; "
-                "it must show bright edges on black"
+                f"the truth of {case.name} marks most of the image as edges; "
+                "check that it is a label, and --truth-kind"
             )
-        known = (case.annotations >= 0).all(axis=0)
+        known = case.known
         radius = self.tolerance_pixels
         if radius is None:
             radius = self.tolerance * math.hypot(*known.shape)
@@ -78,8 +95,7 @@ class Protocol:
     def _edges(self, annotation: np.ndarray) -> np.ndarray:
         peak = annotation.max()
         edges = (annotation > 0) & (annotation >= self.truth_level * peak)
-        is_grey = ((annotation > 0) & (annotation < peak)).any()
-        return thin(edges) if is_grey else edges
+        return thin(edges)  # as the maps are, or half of a thick line could never be matched
 
     def _ridges(self, strength: np.ndarray) -> np.ndarray:
         if not self.nms_radius:
@@ -99,9 +115,17 @@ def score_cases(
     advance: Callable[[], None] = lambda: None,
 ) -> dict[str, Scores]:
     """Each method's scores. `advance` is called after every image."""
-    counts = defaultdict(list)
-    for counted in in_threads(protocol.count, cases, jobs):
+    counts, pixels = defaultdict(list), []
+
+    def count(case: Case) -> dict[str, np.ndarray]:
+        pixels.append(np.count_nonzero(case.known))
+        return protocol.count(case)
+
+    for counted in in_threads(count, cases, jobs):
         for method, rows in counted.items():
             counts[method].append(rows)
         advance()
-    return {method: summarise(np.array(rows), protocol.levels) for method, rows in counts.items()}
+    return {
+        method: summarise(np.array(rows), protocol.levels, sum(pixels))
+        for method, rows in counts.items()
+    }

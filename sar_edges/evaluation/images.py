@@ -10,7 +10,10 @@ from zlib import crc32
 import numpy as np
 import torch
 
-from sar_edges.datasets import Sample, list_samples, to_grey
+from sar_edges.datasets import LabelReading, Sample, list_samples, to_grey
+from sar_edges.datasets.annotations import on_valid_pixels
+from sar_edges.datasets.labels import DEFAULT_READING
+from sar_edges.datasets.survey import Survey, survey_labels
 from sar_edges.errors import InputError, UsageError
 from sar_edges.evaluation.detectors import MAX_PIXELS
 from sar_edges.simulation.sets import is_set, read_recipe, read_set
@@ -45,6 +48,8 @@ class ImageSet:
     scale: str | None = None  # of SAR rasters
     optical: bool = False  # photographs stay as they are, in colour
     modality: str = "rgb"
+    labels: Path | None = None  # a folder of labels kept apart, or one file for all the images
+    reading: LabelReading = DEFAULT_READING
 
     def __post_init__(self) -> None:
         if self.sensor and self.sensor.lower() not in SENSORS:
@@ -52,7 +57,7 @@ class ImageSet:
 
     def suited_to(self, optical: bool) -> "ImageSet":
         """The same images, as an optical or a SAR model takes them."""
-        suited = replace(self, optical=optical)
+        suited = self if optical == self.optical else replace(self, optical=optical)
         stored = suited.kind == "stored set"
         if stored and optical:
             raise UsageError(f"{self.source} holds speckled images; an optical model needs photos")
@@ -64,10 +69,17 @@ class ImageSet:
         return suited
 
     @cached_property
-    def samples(self) -> Sequence[Any]:
+    def survey(self) -> Survey:
+        """The samples, and how their labels are read."""
         if is_set(self.source):
-            return read_set(self.source, self.split)
-        return list_samples(self.source, self.split, self.modality)
+            stored: list[Any] = read_set(self.source, self.split)
+            return Survey(stored, "the set's stored edges", are_outlines=False)
+        samples = list_samples(self.source, self.split, self.modality, self.labels)
+        return survey_labels(samples, self.reading)
+
+    @property
+    def samples(self) -> Sequence[Any]:
+        return self.survey.samples
 
     @cached_property
     def kind(self) -> str:
@@ -133,7 +145,7 @@ class ImageSet:
         if not isinstance(sample.image, Path):
             raise UsageError(f"SAR rasters are read from their folder, not from {self.source}")
         amplitude, valid = read_scene(sample.image, ReadOptions(scale=self.scale), MAX_PIXELS)
-        annotations = np.where(valid, sample.read_annotations(valid.shape), np.float32(-1))
+        annotations = on_valid_pixels(sample.read_annotations(valid.shape), valid)
         return Labelled(sample.name, amplitude[None], annotations, valid)
 
 

@@ -11,6 +11,8 @@ from PIL import Image
 
 from sar_edges.brightness import full_scale
 from sar_edges.datasets import Sample, list_samples
+from sar_edges.datasets.layouts import find_files, is_vector
+from sar_edges.datasets.reading import TIFF_SUFFIXES
 from sar_edges.errors import InputError, UsageError
 from sar_edges.evaluation.benchmark import Case
 from sar_edges.names import folded
@@ -19,10 +21,17 @@ SUFFIXES = (".png", ".tif", ".tiff", ".npy", ".mat", ".jpg", ".jpeg", ".bmp", ".
 MAX_PIXELS = 64_000_000
 
 
-def list_truth(source: Path, split: str) -> list[Sample]:
-    """The labelled samples of a data set, or of a folder that holds labels alone."""
-    samples = list_samples(source, split)
-    if not any(sample.label for sample in samples):
+def pair_truth(maps: Path, truth: Path, split: str, labels: Path | None = None) -> list[Sample]:
+    """The truth for a map or a folder of them: a data set, a folder of labels, or one label.
+
+    A label with no image of its own is placed on its map.
+    """
+    holds_only_shapes = truth.is_dir() and {*map(is_vector, find_files(truth))} == {True}
+    samples = [] if holds_only_shapes else list_samples(truth, split, labels=labels)
+    has_images = any(sample.label for sample in samples)
+    if not has_images and truth.is_dir():
+        samples += [Sample(path.stem, path, None) for path in find_files(truth) if is_vector(path)]
+    if not has_images:
         samples = [replace(sample, label=sample.image) for sample in samples]
     first: dict[str, Sample] = {}
     for sample in samples:
@@ -30,7 +39,33 @@ def list_truth(source: Path, split: str) -> list[Sample]:
             raise InputError(
                 f"{other.label} and {sample.label} have the same name; keep one truth for each map"
             )
-    return samples
+    found = _list_maps(maps)
+    if len(samples) == 1 and (maps.is_file() or _labels_all(samples[0], truth, found)):
+        samples = [replace(samples[0], name=paths[0].stem) for paths in found.values()]
+    elif maps.is_file():
+        samples = [sample for sample in samples if folded(sample.name) in found] or samples
+    paths = _find_maps(maps, [sample.name for sample in samples])
+    return [
+        sample
+        if has_images and not _is_placed(paths[sample.name])
+        else replace(sample, image=paths[sample.name])
+        for sample in samples
+    ]
+
+
+def _labels_all(sample: Sample, truth: Path, maps: dict[str, list[Path]]) -> bool:
+    """Whether a lone label serves every map: it was named itself, or its shapes have no map."""
+    if sample.label != sample.image or not isinstance(sample.label, Path) or not maps:
+        return False
+    return folded(sample.name) not in maps and (truth.is_file() or is_vector(sample.label))
+
+
+def _is_placed(path: Path) -> bool:
+    if path.suffix.lower() not in TIFF_SUFFIXES:
+        return False
+    from sar_edges.datasets.grids import ImageGrid  # loads GDAL
+
+    return ImageGrid.of(path) is not None
 
 
 class MapFolder:
@@ -110,7 +145,7 @@ def _decode(path: Path) -> np.ndarray:
         return np.load(path, mmap_mode="r")
     if suffix == ".mat":
         return _decode_mat(path)
-    if suffix in (".tif", ".tiff"):
+    if suffix in TIFF_SUFFIXES:
         import rasterio  # only TIFF needs GDAL: Pillow reads neither float64 nor nodata
 
         with warnings.catch_warnings(action="ignore"), rasterio.open(path) as raster:
@@ -141,13 +176,22 @@ def _check_size(rows: int, columns: int) -> None:
         raise ValueError(f"it has {rows * columns:,} pixels; maps have 1 to {MAX_PIXELS:,}")
 
 
-def _find_maps(folder: Path, names: list[str]) -> dict[str, Path]:
-    if not folder.is_dir():
-        raise UsageError(f"{folder} is not a folder of edge maps; for a model use --model")
+def _list_maps(source: Path) -> dict[str, list[Path]]:
+    if not (source.is_dir() or (source.is_file() and source.suffix.lower() in SUFFIXES)):
+        raise UsageError(
+            f"{source} is not an edge map or a folder of them; for a model use --model"
+        )
     found = defaultdict(list)
-    for path in sorted(folder.iterdir()):
+    for path in sorted(source.iterdir()) if source.is_dir() else [source]:
         if path.suffix.lower() in SUFFIXES:
             found[folded(path.stem)].append(path)
+    return dict(found)
+
+
+def _find_maps(folder: Path, names: list[str]) -> dict[str, Path]:
+    found = _list_maps(folder)
+    if folder.is_file() and len(names) == 1:
+        return {names[0]: folder}
     if missing := [name for name in names if folded(name) not in found]:
         more = f" and {len(missing) - 10} more" if len(missing) > 10 else ""
         raise InputError(

@@ -1,4 +1,4 @@
-"""What is measured of a model: the BSDS scores, and two measures that predict real scenes."""
+"""What is measured of a model: the BSDS scores, and two measures on SAR scenes."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
@@ -38,11 +38,13 @@ def measure_scores(
         score_cases(_predict(detector, images, seed, sides, depth), protocol, jobs, advance)
         for seed in images.draws
     ]
+    means = {method: average([draw[method] for draw in draws]) for method in draws[0]}
     return {
-        method: asdict(average([draw[method] for draw in draws]))
+        method: asdict(scores)
+        | (protocol.outline_found(scores) if images.survey.are_outlines else {})
         | {"ods_by_seed": [draw[method].ods for draw in draws]}
         | {"settings": images.describe() | {"nms_radius": detector.radius}}
-        for method in draws[0]
+        for method, scores in means.items()
     }
 
 

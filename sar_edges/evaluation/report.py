@@ -5,9 +5,12 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from sar_edges.datasets import LabelReading
+from sar_edges.datasets.labels import DEFAULT_READING
+from sar_edges.datasets.survey import survey_labels
 from sar_edges.evaluation import tables
 from sar_edges.evaluation.benchmark import Protocol, score_cases
-from sar_edges.evaluation.maps import MapFolder, list_truth, map_cases
+from sar_edges.evaluation.maps import MapFolder, map_cases, pair_truth
 
 if TYPE_CHECKING:  # torch takes seconds to load, and maps need none of it
     from sar_edges.evaluation.detectors import Detector
@@ -34,16 +37,20 @@ class Report:
         *,
         average: bool = False,
         invert: bool = False,
+        labels: Path | None = None,
+        reading: LabelReading = DEFAULT_READING,
     ) -> None:
-        """Score folders of maps. `average` adds, in first place, the mean of their maps."""
-        samples = list_truth(truth, split)
+        """Score maps, or folders of them. `average` adds their mean, in first place."""
+        survey = survey_labels(pair_truth(folders[0], truth, split, labels), reading)
+        samples = survey.samples
         opened = {str(folder): MapFolder(folder, samples, invert) for folder in folders}
         cases = map_cases(opened, samples, average)
         scores = score_cases(cases, self.protocol, self.jobs, counter(self.progress, len(samples)))
         settings = {"input": "maps", "nms_radius": self.protocol.nms_radius}
         for name, each in scores.items():
-            self.methods[name] = asdict(each) | {"settings": settings}
-        self._note_protocol(truth, split, len(samples))
+            outline = self.protocol.outline_found(each) if survey.are_outlines else {}
+            self.methods[name] = asdict(each) | outline | {"settings": settings}
+        self._note_protocol(truth, split, len(samples), survey.description)
 
     def add_model(
         self,
@@ -67,7 +74,9 @@ class Report:
             jobs=self.jobs,
             advance=advance,
         )
-        self._note_protocol(images.source, images.split, len(images.samples))
+        self._note_protocol(
+            images.source, images.split, len(images.samples), images.survey.description
+        )
 
     def add_measures(
         self, detectors: Sequence["Detector"], stacks: Path | None, contrast_seed: int | None
@@ -95,7 +104,7 @@ class Report:
         """Everything, with the first method's ODS, OIS and AP at the top."""
         first = next(iter(self.methods.values()))
         return {
-            **{key: first[key] for key in ("ods", "ois", "ap") if key in first},
+            **{key: first[key] for key in ("ods", "ois", "ap", "outline_found") if key in first},
             "format_version": FORMAT_VERSION,
             "settings": self.settings,
             "methods": self.methods,
@@ -103,18 +112,23 @@ class Report:
 
     def to_text(self) -> str:
         """The settings, then a table for each kind of result."""
+        settings = dict(self.settings)
+        read_as = settings.pop("truth_read_as", "")
         return tables.paragraphs(
-            f"Settings: {tables.describe(self.settings)}",
+            f"Settings: {tables.describe(settings)}",
+            read_as and f"The truth was read as {read_as}.",
             tables.scores_table(self.methods),
+            tables.outline_table(self.methods),
             tables.repeatability_table(self.methods),
             tables.contrast_table(self.methods),
         )
 
-    def _note_protocol(self, truth: Path, split: str, images: int) -> None:
+    def _note_protocol(self, truth: Path, split: str, images: int, read_as: str) -> None:
         shared = asdict(self.protocol)
         del shared["nms_radius"]  # each method has its own
         del shared["tolerance_pixels" if shared["tolerance_pixels"] is None else "tolerance"]
         self.settings |= {"truth": str(truth), "split": split, "images": images, **shared}
+        self.settings["truth_read_as"] = read_as
 
 
 def counter(progress: Callable[[float, float], None], total: int) -> Callable[[], None]:

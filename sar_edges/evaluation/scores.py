@@ -19,10 +19,11 @@ class Scores:
     ods_precision: float
     recall: list[float]
     precision: list[float]
+    marked: list[float]  # the share of the labelled pixels that each threshold keeps
 
 
-def summarise(counts: np.ndarray, thresholds: np.ndarray = THRESHOLDS) -> Scores:
-    """Score an (images, thresholds, 4) stack of the results of `count_matches`."""
+def summarise(counts: np.ndarray, thresholds: np.ndarray = THRESHOLDS, pixels: int = 1) -> Scores:
+    """Score an (images, thresholds, 4) stack of `count_matches`, on so many labelled pixels."""
     recall, precision = _rates(counts.sum(axis=0))
     steps = np.arange(len(thresholds))
     between = np.linspace(0, steps[-1], 99 * steps[-1] + 1)
@@ -39,6 +40,7 @@ def summarise(counts: np.ndarray, thresholds: np.ndarray = THRESHOLDS) -> Scores
         at_ods[2],
         recall.tolist(),
         precision.tolist(),
+        (counts[..., 3].sum(axis=0) / max(pixels, 1)).tolist(),
     )
 
 

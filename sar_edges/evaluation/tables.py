@@ -34,6 +34,16 @@ def scores_table(results: Results) -> str:
     return table(["Method", "ODS", "OIS", "AP", "ODS threshold", "Settings"], rows)
 
 
+def outline_table(results: Results) -> str:
+    """The share of the masks' outline that each method found."""
+    rows = [
+        [name, each["outline_found"], each["ground_marked"]]
+        for name, each in results.items()
+        if "outline_found" in each
+    ]
+    return table(["Method", "Share of the outline found", "Share of the ground marked"], rows)
+
+
 def published_table(title: str, results: Results) -> str:
     """A comparison's scores beside the published ones, with each model's size and training."""
     rows = []

@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
+from sar_edges.datasets.labels import Kind
 from sar_edges.errors import SarEdgesError
 from sar_edges.training.recipe import Recipe
 
@@ -37,6 +38,8 @@ class BatchSource(Dataset):
     workers = 0
     ahead = 1  # batches to keep ready on the CPU
     samples: Sequence[Any] = ()  # where they have annotations to score against
+    notes: Sequence[str] = ()  # for the user: how the labels were read
+    label_kind: Kind | None = None  # what they were found to show
 
     def __init__(self, recipe: Recipe, device: torch.device) -> None:
         self.recipe = recipe

@@ -67,6 +67,12 @@ class RunFolder:
         """The lines of the metrics file."""
         return [json.loads(line) for line in self.metrics.read_bytes().splitlines()]
 
+    def scores_at_start(self) -> dict[str, float]:
+        """The validation scores before the first step, if they were taken."""
+        rows = self.read_metrics() if self.metrics.exists() else []
+        first = next((row for row in rows if row["step"] == 0), {})
+        return {key: value for key, value in first.items() if key.startswith("val_")}
+
     def draw_curves(self) -> None:
         """Plot the losses, any validation score and the learning rate against the step."""
         from matplotlib.figure import Figure

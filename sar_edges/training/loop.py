@@ -78,7 +78,11 @@ class Trainer:
         optical = model.spec.front_end == "optical"
         self.source = open_source(recipe, processes.device, optical)
         validates = recipe.validation.times and processes.is_main
-        self.validator = Validator(recipe, processes.device, optical) if validates else None
+        self.validator = (
+            Validator(recipe, processes.device, optical, self.source.label_kind)
+            if validates
+            else None
+        )
         model.to(processes.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._set_training(model)
         self.objective = Objective(model, recipe, processes.device)
@@ -112,6 +116,8 @@ class Trainer:
             self.shared = cast(torch.nn.Module, torch.compile(self.shared, dynamic=False))
         if processes.device.type == "cpu" and not self.source.workers:
             batches = prefetched(batches, self.source.ahead)
+        if self.validator and self.recipe.fine_tunes and not state.best_scores:
+            log(self._score_start())
         losses: list[Tensor] = []
         logged = saved = state.seconds
         zero = None
@@ -131,6 +137,13 @@ class Trainer:
                 losses, logged = [], state.seconds
                 saved = state.seconds if saving else saved
             progress(self.progress, 1)
+
+    def _score_start(self) -> dict[str, Any]:
+        """Validate the model as it came, which is then kept unless training improves on it."""
+        row = {"step": self.state.step, **self._validate()}
+        self.state.metrics_bytes = self.folder.log(row)
+        self.save()
+        return row
 
     def _set_training(self, model: EdgeModel) -> None:
         for module in model.train().modules():

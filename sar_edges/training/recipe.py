@@ -12,6 +12,8 @@ from sar_edges.models.spec import FrontEndName, ModelSpec
 from sar_edges.recipes import Table
 from sar_edges.speckle import SENSORS
 
+VALIDATION_SEED = 2**31  # no recipe's own, and the same for all, so that runs compare
+
 
 def _listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
@@ -76,6 +78,7 @@ class Model(Table):
 class Data(Table):
     kind: Literal["photographs", "scenes", "speckled", "rasters", "classes"] = "photographs"
     sources: Texts = Field(default_factory=list)
+    labels: str = ""
     split: str = "fit"
     exclude: Texts = Field(default_factory=list)
     modality: Literal["rgb", "hha"] = "rgb"
@@ -172,6 +175,7 @@ class Validation(Table):
     split: str = "holdout"
     crops: int = Field(default=128, ge=1, le=100_000)
     tolerance: float = Field(default=0.0075, gt=0, le=0.05)
+    tolerance_pixels: float = Field(default=3.0, gt=0, le=32)  # for SAR rasters
 
     @field_validator("split")
     @classmethod
@@ -211,6 +215,20 @@ class Recipe(Table):
     validation: Validation = Validation()
     run: Run = Run()
 
+    @property
+    def is_for_validation(self) -> bool:
+        return self.seed == VALIDATION_SEED
+
+    @property
+    def fine_tunes(self) -> bool:
+        """Whether a trained model goes on with a user's own rasters."""
+        return bool(self.model.weights) and self.data.kind == "rasters"
+
+    @property
+    def validates_by_ods(self) -> bool:
+        """On a user's labels the loss falls as strengths are rescaled, even if the edges worsen."""
+        return self.validation.measure == "ods" or self.data.kind == "rasters"
+
     def portable(self) -> dict[str, Any]:
         """The recipe for a weights file, which may be shared: absolute paths are cut to names."""
         return _portable(self.model_dump(mode="json"))
@@ -232,16 +250,16 @@ class Recipe(Table):
             'loss.auxiliary needs clean images, which only data.kind = "photographs" has': (
                 kind != "photographs" and self.loss.auxiliary
             ),
-            'data.exclude needs data.kind = "photographs" or "rasters"': (
-                kind not in ("photographs", "rasters") and self.data.exclude
+            'data.exclude and data.labels need data.kind = "photographs" or "rasters"': (
+                kind not in ("photographs", "rasters") and (self.data.exclude or self.data.labels)
             ),
             "run.cuda_graph needs a data.crop, optimiser.accumulate = 1 and run.compile = false": (
                 self.run.cuda_graph
                 and (not self.data.crop or self.optimiser.accumulate > 1 or self.run.compile)
             ),
             "a classifier takes no loss table": kind == "classes" and self.loss != Loss(),
-            'validation.measure = "ods" needs data.kind = "photographs" or "speckled"': (
-                kind not in ("photographs", "speckled") and self.validation.measure == "ods"
+            'validation.measure = "ods" needs a data set with edge labels': (
+                kind in ("scenes", "classes") and self.validation.measure == "ods"
             ),
             "labels.share must lie above 0 and at most at 1, and labels.votes at 0 or above": (
                 not 0 < self.labels.share <= 1 or self.labels.votes < 0

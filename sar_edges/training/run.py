@@ -22,6 +22,7 @@ from sar_edges.training.recipe import Recipe
 from sar_edges.training.start import fresh_model, starting_model
 
 Bar = Callable[[str], AbstractContextManager[Progress]]  # opens a progress bar with a label
+Tell = Callable[[str], None]  # takes a message for the user
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Outcome:
     seconds: float
     best_step: int
     scores: dict[str, float]
+    scores_before: dict[str, float]  # of the model that was fine-tuned, if one was
 
 
 def train(
@@ -42,6 +44,7 @@ def train(
     overwrite: bool = False,
     bar: Bar = lambda label: nullcontext(lambda done, total: None),
     log: Log = lambda row: None,
+    tell: Tell = lambda message: None,
 ) -> Outcome:
     """Run a recipe in a folder. An unfinished run there resumes, and a finished one returns."""
     run = RunFolder(folder)
@@ -58,6 +61,8 @@ def train(
                 _resume(recipe, state, run, processes) if state else _begin(recipe, run, processes)
             )
             state = trainer.state
+            for note in trainer.source.notes:
+                tell(note)
             try:
                 with bar("Training") as progress:
                     trainer.run(progress, log)
@@ -69,12 +74,17 @@ def train(
             if processes.is_main:
                 _finish(recipe, state, run, processes.device, bar)
     scores = state.best_scores or {}
-    return Outcome(run.model, state.step, state.seconds, state.best_step, scores)
+    before = run.scores_at_start() if processes.is_main else {}
+    return Outcome(run.model, state.step, state.seconds, state.best_step, scores, before)
 
 
 def _record(recipe: Recipe, processes: Processes) -> dict[str, Any]:
     """All that decides a run's result, by dotted key. Where its data lie does not."""
-    free = {"run": True, "data": {"sources", "workers", "memory"}, "validation": {"sources"}}
+    free = {
+        "run": True,
+        "data": {"sources", "labels", "workers", "memory"},
+        "validation": {"sources"},
+    }
     record: dict[str, Any] = {"processes": processes.size}
     for table, values in recipe.model_dump(mode="json", exclude=free).items():  # type: ignore[arg-type]
         entries = values if isinstance(values, dict) else {"": values}

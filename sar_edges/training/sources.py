@@ -1,6 +1,7 @@
 """Opening the training and validation data that a recipe names."""
 
 import os
+from dataclasses import replace
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
@@ -8,15 +9,16 @@ from typing import Any
 import torch
 
 from sar_edges.datasets import Sample, list_samples
+from sar_edges.datasets.labels import Kind
+from sar_edges.datasets.survey import survey_labels
 from sar_edges.errors import InputError, RecipeError
 from sar_edges.simulation.scenes import SceneSampler
 from sar_edges.training.batches import Batch, BatchSource
 from sar_edges.training.classes import Classes
 from sar_edges.training.photographs import Photographs
-from sar_edges.training.recipe import Augment, Recipe
-from sar_edges.training.speckled import Rasters, StoredSets
-
-VALIDATION_SEED = 2**31  # no recipe's own, and the same for all, so that runs compare
+from sar_edges.training.rasters import Rasters
+from sar_edges.training.recipe import VALIDATION_SEED, Augment, Recipe
+from sar_edges.training.speckled import StoredSets
 
 
 class Scenes(BatchSource):
@@ -41,45 +43,72 @@ def open_source(recipe: Recipe, device: torch.device, optical: bool) -> BatchSou
     if kind == "scenes":
         return Scenes(recipe, device)
     if kind == "classes":
-        return Classes(recipe, device, recipe.data.sources[0], recipe.seed != VALIDATION_SEED)
-    if kind == "rasters":
-        return Rasters(recipe, device, labelled_samples(recipe))
+        return Classes(recipe, device, recipe.data.sources[0], not recipe.is_for_validation)
     if kind == "speckled":
         return StoredSets(recipe, device)
-    return Photographs(recipe, device, labelled_samples(recipe), optical)
+    samples, divided, notes = [], [], []
+    for name in recipe.data.sources:
+        is_divided = _is_divided(recipe, name)
+        listed = _labelled_samples(recipe, name, "all" if is_divided else recipe.data.split)
+        if listed:
+            survey = survey_labels(listed, recipe.labels)
+            samples += survey.samples
+            divided += survey.samples if is_divided else []
+            notes.append(f"Reading the labels of {name} as {survey.description}")
+    if not samples:
+        raise RecipeError(f"data.exclude leaves no image of the {recipe.data.split} split")
+    source = (
+        Rasters(recipe, device, samples, divided)
+        if kind == "rasters"
+        else Photographs(recipe, device, samples, optical)
+    )
+    source.notes, source.label_kind = [*notes, *source.notes], samples[0].reading.kind
+    return source
 
 
-def for_validation(recipe: Recipe) -> Recipe:
+def for_validation(recipe: Recipe, label_kind: Kind | None) -> Recipe:
     """The recipe whose data are the validation set: held out, seeded apart and not augmented."""
-    sources = recipe.validation.sources or recipe.data.sources[:1]
-    whole = {"crop": 0, "batch": 1} if recipe.validation.measure == "ods" else {}
+    own_sources = recipe.validation.sources
+    sources = own_sources or recipe.data.sources[:1]
+    whole = {"crop": 0, "batch": 1} if recipe.validates_by_ods else {}
     data = recipe.data.model_copy(
         update={"sources": sources, "split": recipe.validation.split, **whole}
     )
     changes = {
         "data": data,
         "scenes": recipe.scenes | {"stacks": 0},
+        "labels": recipe.labels if own_sources else replace(recipe.labels, kind=label_kind),
         "seed": VALIDATION_SEED,
         "augment": Augment(flip=False),
     }
     return recipe.model_copy(update=changes)
 
 
-def labelled_samples(recipe: Recipe) -> list[Sample]:
-    """The samples of all the recipe's sources. An image with no label is an error."""
+def _is_divided(recipe: Recipe, source: str) -> bool:
+    """Whether a source is a lone raster, a part of which must serve for validation."""
+    data, validation = recipe.data, recipe.validation
+    holds_out = validation.times and not validation.sources and validation.split == "holdout"
+    return bool(
+        data.kind == "rasters"
+        and holds_out
+        and source == data.sources[0]
+        and (data.split == "fit" or recipe.is_for_validation)
+        and len(list_samples(source, labels=data.labels or None)) == 1
+    )
+
+
+def _labelled_samples(recipe: Recipe, source: str, split: str) -> list[Sample]:
+    """A source's samples. An image with no label is an error."""
     data = recipe.data
     samples = [
         sample
-        for source in data.sources
-        for sample in list_samples(source, data.split, data.modality)
+        for sample in list_samples(source, split, data.modality, data.labels or None)
         if not (data.exclude and _is_excluded(sample, source, data.exclude))
     ]
-    if not samples:
-        raise RecipeError(f"data.exclude leaves no image of the {data.split} split")
     if missing := [sample.image for sample in samples if sample.label is None]:
         raise InputError(
             f"{len(missing)} of {len(samples)} images have no label, such as {missing[0]}; "
-            "each needs one of the same name in a folder called labels"
+            "each needs one of the same name in a folder called labels, or give data.labels"
         )
     return samples
 

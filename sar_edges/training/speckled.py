@@ -1,18 +1,14 @@
 """Batches from images that carry their own speckle, which resampling would spoil."""
 
-from pathlib import Path
-
 import numpy as np
 import torch
 from torch import Tensor
 
-from sar_edges.datasets import Sample
-from sar_edges.datasets.reading import MAX_RASTER_PIXELS
-from sar_edges.errors import InputError, ScaleError
 from sar_edges.training.batches import BatchSource
 from sar_edges.training.recipe import Recipe
 
 Layers = tuple[np.ndarray, np.ndarray, np.ndarray]  # amplitude, validity and label, each (H, W)
+TRIES = 1000  # to find a crop with labels, where little of an image has them
 
 
 class Speckled(BatchSource):
@@ -35,8 +31,12 @@ class Speckled(BatchSource):
     def _cut(self, layers: Layers, random: np.random.Generator) -> np.ndarray:
         augment, shape = self.recipe.augment, np.array(layers[0].shape)
         size = np.minimum(shape, self.recipe.data.crop or shape)
-        top, left = random.integers(shape - size + 1)
-        crop = np.stack([layer[top : top + size[0], left : left + size[1]] for layer in layers])
+        for _ in range(TRIES):
+            top, left = random.integers(shape - size + 1)
+            place = np.s_[top : top + size[0], left : left + size[1]]
+            if (layers[2][place] >= 0).any():
+                break
+        crop = np.stack([layer[place] for layer in layers])
         turned = np.rot90(crop, int(random.integers(augment.angles)) * 4 // augment.angles, (1, 2))
         return turned[..., ::-1] if augment.flip and random.integers(2) else turned
 
@@ -55,41 +55,3 @@ class StoredSets(Speckled):
     def read(self, index: int) -> Layers:
         amplitude, label = self.samples[index].read(self.recipe.labels)
         return amplitude, np.ones(amplitude.shape, bool), label
-
-
-class Rasters(Speckled):
-    """Labelled SAR rasters, read as `detect` reads them and kept in the host's memory.
-
-    A raster counts as one sample for each crop's worth of its area, so that every pixel is seen
-    about once an epoch.
-    """
-
-    def __init__(self, recipe: Recipe, device: torch.device, samples: list[Sample]) -> None:
-        super().__init__(recipe, device)
-        self.images: list[Layers] = []
-        for layers in map(self._read_raster, samples):
-            area = layers[0].size
-            self.images += [layers] * max(1, area // (recipe.data.crop**2 or area))
-        self.count = len(self.images)
-
-    def read(self, index: int) -> Layers:
-        return self.images[index]
-
-    def _read_raster(self, sample: Sample) -> Layers:
-        from sar_edges.scenes import ReadOptions, open_scene  # loads GDAL
-
-        if not isinstance(sample.image, Path):
-            raise InputError(f"{sample.image} is packed; SAR rasters train from their folder")
-        try:
-            opened = open_scene(str(sample.image), ReadOptions(scale=self.recipe.data.scale))
-        except ScaleError as error:
-            raise ScaleError(f"{error} (in a recipe, that is data.scale)") from error
-        with opened as scene:
-            if scene.shape[0] * scene.shape[1] > MAX_RASTER_PIXELS:
-                raise InputError(
-                    f"{sample.image} has over {MAX_RASTER_PIXELS:,} pixels; "
-                    "cut out the parts that are labelled"
-                )
-            label = self.recipe.labels.apply(sample.read_annotations(tuple(scene.shape)))
-            amplitude, valid = scene.read(scene.window)
-        return amplitude[0], valid, label

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
+from sar_edges.datasets.labels import Kind
 from sar_edges.errors import InputError
 from sar_edges.models.model import EdgeModel
 from sar_edges.training.batches import Batch
@@ -22,8 +23,10 @@ def ranking_score(scores: dict[str, float]) -> float:
 class Validator:
     """Holds the validation set, and scores models on it."""
 
-    def __init__(self, recipe: Recipe, device: torch.device, optical: bool) -> None:
-        recipe = for_validation(recipe)
+    def __init__(
+        self, recipe: Recipe, device: torch.device, optical: bool, label_kind: Kind | None
+    ) -> None:
+        self.recipe = recipe = for_validation(recipe, label_kind)
         self.settings, self.classifies = recipe.validation, recipe.data.kind == "classes"
         try:
             self.source = open_source(recipe, device, optical)
@@ -53,7 +56,7 @@ class Validator:
                 terms.append((maps[-1].argmax(1) == batch.labels).float().sum())
             elif draw == 0:
                 folder.draw_samples(batch, maps[-1].sigmoid())
-            if self.settings.measure == "ods":
+            if self.recipe.validates_by_ods:
                 strengths.append(maps[-1][0, 0].sigmoid().nan_to_num().cpu().numpy())
             sums.append(torch.stack(terms))
         means = (torch.stack(sums).sum(0) / self.crops).tolist()
@@ -63,9 +66,15 @@ class Validator:
     def _ods(self, strengths: list[np.ndarray]) -> float:
         from sar_edges.evaluation.benchmark import Case, Protocol, score_cases  # loads numba
 
-        samples = [self.source.samples[self.source.chosen(draw)[0]] for draw in self.draws]
+        protocol = Protocol(self.settings.tolerance)
+        if self.recipe.data.kind == "rasters":
+            protocol = Protocol(tolerance_pixels=self.settings.tolerance_pixels)
+            truths = (batch.labels[0].cpu().numpy() for batch in self.kept)
+        else:
+            samples = (self.source.samples[self.source.chosen(draw)[0]] for draw in self.draws)
+            truths = (sample.read_annotations() for sample in samples)
         cases = (
-            Case(sample.name, {"model": strength}, sample.read_annotations())
-            for sample, strength in zip(samples, strengths, strict=True)
+            Case("a validation image", {"model": strength}, truth)
+            for truth, strength in zip(truths, strengths, strict=True)
         )
-        return score_cases(cases, Protocol(self.settings.tolerance))["model"].ods
+        return score_cases(cases, protocol)["model"].ods

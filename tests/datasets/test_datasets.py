@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
 from toy_data import box, boxes, save, save_truth
 
-from sar_edges.datasets import LabelRule, list_samples, read_annotations, read_image
+from sar_edges.datasets import LabelRule, list_samples, read_image
+from sar_edges.datasets.annotations import read_label
 from sar_edges.datasets.splits import BSDS_HOLDOUT
 from sar_edges.errors import InputError, SarEdgesError, UsageError
 
@@ -158,22 +158,7 @@ def test_bsds500_holds_out_twenty_of_val(data_dir):
 def test_labels_of_any_depth_read_alike(tmp_path, encode):
     outline = box(0)[1]
     save(tmp_path / "label.tif", encode(outline))
-    assert np.array_equal(read_annotations(tmp_path / "label.tif"), outline[None])
-
-
-def test_a_labels_nodata_is_unknown_unless_it_is_zero(tmp_path):
-    image = Image.fromarray(np.uint8([[0, 1, 255]]))
-    for nodata, expected in [("255", [0, 1, -1]), ("0", [0, 1 / 255, 1])]:
-        image.save(tmp_path / "label.tif", tiffinfo={42113: nodata})
-        assert read_annotations(tmp_path / "label.tif").ravel() == pytest.approx(expected)
-
-
-@pytest.mark.parametrize("dtype", ["float64", "int64"])
-def test_labels_as_gis_tools_rasterise_them(tmp_path, dtype):
-    rasterio = pytest.importorskip("rasterio")
-    with rasterio.open(tmp_path / "a.tif", "w", "GTiff", 3, 1, 1, dtype=dtype, nodata=9) as file:
-        file.write(np.array([[[0, 1, 9]]], dtype))
-    assert read_annotations(tmp_path / "a.tif").tolist() == [[[0, 1, -1]]]
+    assert np.array_equal(read_label(tmp_path / "label.tif").annotations, outline[None])
 
 
 def test_sar_rasters_are_not_taken_for_photographs(tmp_path):

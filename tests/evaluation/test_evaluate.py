@@ -9,7 +9,7 @@ import rasterio
 import torch
 from PIL import Image
 from scipy.io import savemat
-from scipy.ndimage import gaussian_filter
+from scipy.ndimage import gaussian_filter, maximum_filter
 
 from sar_edges.evaluation.benchmark import Case, Protocol
 from sar_edges.evaluation.detectors import Detector
@@ -110,6 +110,8 @@ def test_every_kind_of_map_scores_alike(report, tmp_path, truth, suffix, save):
     [
         (".png", lambda path, edge: save_png(path, edge / 255)),
         (".png", lambda path, edge: save_png(path, edge * 0.3)),
+        (".png", lambda path, edge: save_png(path, 1 - edge)),
+        (".png", lambda path, edge: save_png(path, maximum_filter(edge, 3))),
         (".png", lambda path, edge: save_png(path, gaussian_filter(edge, 0.6))),
         (".mat", lambda p, e: savemat(p, {"groundTruth": np.array([{"Boundaries": e}] * 3)})),
     ],
@@ -180,10 +182,9 @@ def test_a_bad_map_is_named(cli, tmp_path, truth, spoil, message):
 
 
 def test_photographs_are_no_truth(cli, photos):
-    result = cli(
-        "evaluate", photos / "labels", "--truth", fill(photos / "x", lambda c: 1 - line(c))
-    )
-    assert result.code == 1 and "bright edges on black" in result.err
+    noise = fill(photos / "x", lambda column: np.random.default_rng(column).random(SHAPE))
+    result = cli("evaluate", photos / "labels", "--truth", noise)
+    assert result.code == 1 and "neither like thin edges nor like wide classes" in result.err
 
 
 @pytest.mark.parametrize(

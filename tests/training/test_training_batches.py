@@ -11,7 +11,7 @@ from toy_data import box, boxes, toy_recipe
 from sar_edges.training.batches import prefetched
 from sar_edges.training.crops import PackedImages, choose_views, cut_pixels, draw_labels, trace
 from sar_edges.training.recipe import Augment
-from sar_edges.training.sources import labelled_samples, open_source
+from sar_edges.training.sources import open_source
 
 CPU = torch.device("cpu")
 EIGHT = np.ones((3, 3))
@@ -115,7 +115,8 @@ def test_folders_are_excluded_by_their_names_within_the_set(tmp_path):
     for variant in ("plain", "scale_05"):
         boxes(tmp_path / "set_05" / variant, 2)
     recipe = toy_recipe(tmp_path / "set_05", data={"exclude": "*_05", "split": "all"})
-    assert [each.image.parts[-3] for each in labelled_samples(recipe)] == ["plain"] * 2
+    samples = open_source(recipe, CPU, False).samples
+    assert [each.image.parts[-3] for each in samples] == ["plain"] * 2
 
 
 def test_optical_models_see_the_clean_photograph(folder):
