@@ -47,7 +47,7 @@ def test_bases_then_the_file_then_overrides(base, tmp_path):
         ("labels.sof=true", r"unknown key labels.sof \(did you mean soft\?\)"),
         ("optimiser.rate=-1", "optimiser.rate = -1: input should be greater than 0"),
         ("optimiser.rate=nan", "optimiser.rate = nan"),
-        ("model.architecture=hedd", "model.architecture = 'hedd': choose from compact"),
+        ("model.architecture=hedd", "model.architecture = 'hedd': choose from .*msmsfnet"),
         ("augment.scales=[2, 1]", r"augment.scales = .*\[lowest, highest\]"),
         ("schedule.steps=0", "give schedule.steps"),
         ("validation.split=val+test", "validation.split .* no honest test score"),

@@ -110,7 +110,7 @@ def test_a_killed_run_resumes_to_the_same_result(folder, tmp_path):
     threads = {"OMP_NUM_THREADS": str(torch.get_num_threads())}
     command = [sys.executable, "-m", "sar_edges", "train", path, "-o", run.path, "--device", "cpu"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, env=os.environ | threads) as process:
-        assert b"step 3" in [process.stderr.readline() for _ in range(3)][-1]
+        assert any(line.startswith(b"step 3") for line in process.stderr)
         process.send_signal(signal.SIGSTOP)
         try:
             with pytest.raises(OutputError, match="another run"):
