@@ -6,7 +6,8 @@ order of the list never matters.
 """
 
 import numpy as np
-from numba import njit
+
+from sar_edges.compiled import kernel
 
 SLOPE, WEAK, STRONG = 1, 2, 3  # above the low threshold; also on a ridge; also above the high one
 HYSTERESIS_REACH = 24  # how far a weak ridge is followed from a strong pixel
@@ -66,7 +67,7 @@ def _open_blocks(image: np.ndarray, pixels: np.ndarray, stride: int) -> None:
     take_corners(np.concatenate([moved - stride, moved - stride - 1]).clip(0))
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _follow(image: np.ndarray, seeds: np.ndarray, ring: np.ndarray) -> np.ndarray:
     """Flag the strong pixels, and the weak ones within reach of them along a ridge."""
     pixels = np.empty(image.size, np.intp)  # only the pages that are written take memory
@@ -85,7 +86,7 @@ def _follow(image: np.ndarray, seeds: np.ndarray, ring: np.ndarray) -> np.ndarra
     return pixels[:count]
 
 
-@njit(inline="always")
+@kernel(inline="always")
 def _neighbours(image: np.ndarray, at: int, ring: np.ndarray) -> int:
     """A bit for each neighbour that is an edge."""
     pattern = 0
@@ -94,7 +95,7 @@ def _neighbours(image: np.ndarray, at: int, ring: np.ndarray) -> int:
     return pattern
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _trim(image: np.ndarray, pixels: np.ndarray, ring: np.ndarray) -> np.ndarray:
     """Take away the pixels that no line needs to stay connected."""
     removed = np.empty(len(pixels), np.bool_)
@@ -112,7 +113,7 @@ def _trim(image: np.ndarray, pixels: np.ndarray, ring: np.ndarray) -> np.ndarray
     return pixels
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _close_gaps(image: np.ndarray, pixels: np.ndarray, ring: np.ndarray, stride: int) -> np.ndarray:
     """Carry each line's end on to the nearest edge ahead to which the strength holds."""
     bridges = np.empty(len(pixels) * GAP, np.intp)
@@ -134,7 +135,7 @@ def _close_gaps(image: np.ndarray, pixels: np.ndarray, ring: np.ndarray, stride:
     return np.concatenate((pixels, bridges[:added]))
 
 
-@njit(inline="always")
+@kernel(inline="always")
 def _heading(image: np.ndarray, end: int, ring: np.ndarray) -> tuple[int, int]:
     """The rows and columns by which a line moves over its last few pixels."""
     dy = dx = 0
@@ -148,7 +149,7 @@ def _heading(image: np.ndarray, end: int, ring: np.ndarray) -> tuple[int, int]:
     return dy, dx
 
 
-@njit(inline="always")
+@kernel(inline="always")
 def _nearest_ahead(
     image: np.ndarray, end: int, heading: tuple[int, int], stride: int
 ) -> tuple[int, int]:
@@ -165,7 +166,7 @@ def _nearest_ahead(
     return found
 
 
-@njit(nogil=True)
+@kernel
 def _holds(image: np.ndarray, end: int, dy: int, dx: int, stride: int) -> bool:
     """Whether the straight way to an offset stays above the low threshold."""
     holds = True
@@ -174,7 +175,7 @@ def _holds(image: np.ndarray, end: int, dy: int, dx: int, stride: int) -> bool:
     return holds
 
 
-@njit(inline="always")
+@kernel(inline="always")
 def _along(dy: int, dx: int, step: int, stride: int) -> int:
     """A pixel on the way to an offset. Rounding half up gives the same ones from either side."""
     steps = max(abs(dy), abs(dx))

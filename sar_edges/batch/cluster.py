@@ -20,8 +20,8 @@ from sar_edges.batch.report import Outcome
 from sar_edges.batch.task import Task, run_task, with_absolute_paths
 from sar_edges.batch.tracker import Tracker
 from sar_edges.batch.worker import WorkerDiedError
+from sar_edges.detection.devices import choose_device
 from sar_edges.detection.job import JobOptions, StripSource
-from sar_edges.detection.runners import choose_device
 from sar_edges.detection.settings import Settings
 from sar_edges.errors import SarEdgesError
 from sar_edges.scenes import Scene, Source, open_scene

@@ -17,7 +17,7 @@ from sar_edges.batch.report import Outcome
 from sar_edges.batch.task import Task, run_task
 from sar_edges.batch.tracker import Tracker
 from sar_edges.batch.worker import Worker, WorkerDiedError
-from sar_edges.detection.runners import choose_device
+from sar_edges.detection.devices import choose_device
 from sar_edges.machine import count_cores
 
 SMALL_PIXELS = 16_000_000
@@ -43,10 +43,10 @@ def run_in_workers(tasks: list[Task], tracker: Tracker, workers: int | None) -> 
         if ":" not in options.settings.device:
             devices = gpus()
         workers = workers or len(devices)
-    elif options.info.spec.architecture != "gr":
-        from sar_edges.detection.graphs import cached_graph
+    elif not options.info.is_ratio:
+        from sar_edges.models.graphs import find_graphs
 
-        cached_graph(options.info)  # or each worker would export the model for itself
+        find_graphs(options.info.spec)  # or each worker would export the model for itself
     pool = _Pool(tracker, cores, devices)
     try:
         if not workers and min(len(tasks), cores) > 1:

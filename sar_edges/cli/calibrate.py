@@ -23,7 +23,7 @@ def calibrate(
     quiet: Quiet = False,
 ) -> None:
     """Tabulate a model's false-alarm thresholds again. Training does this by itself."""
-    from sar_edges.detection.calibration import calibrate_file
+    from sar_edges.training.calibration import calibrate_file
 
     with progress_bar("Calibrating", quiet) as progress:
         calibrate_file(

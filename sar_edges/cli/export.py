@@ -18,9 +18,9 @@ def export(
     overwrite: Overwrite = False,
     quiet: Quiet = False,
 ) -> None:
-    """Write a model and its front end as ONNX, checked against torch in onnxruntime."""
+    """Write a model and its front end as ONNX, checked against torch in OpenVINO."""
     from sar_edges.models.export import export_model
 
     export_model(model, output, alpha=alpha, overwrite=overwrite)
     if not quiet:
-        print(f"Wrote {output}; in onnxruntime it agrees with torch.", file=sys.stderr)
+        print(f"Wrote {output}; in OpenVINO it agrees with torch.", file=sys.stderr)

@@ -20,4 +20,5 @@ def models(as_json: Json = False) -> None:
         print(f"{name:22}{model['parameters']:12,}{model['bytes'] / 1e6:7.1f}  {scores}")
     print(f"\n{'Trainable':22}{'parameters':>12}  front end (parameters at width 1)")
     for model in trainable:
-        print(f"{model['name']:22}{model['parameters']:12,}  {model['front_end']}")
+        count = f"{model['parameters']:,}" if model["parameters"] else ""  # counting needs torch
+        print(f"{model['name']:22}{count:>12}  {model['front_end']}")

@@ -1,75 +1,68 @@
-"""Running a model in torch: on a GPU, or in bf16 on the CPU."""
+"""Running a model in torch: on a GPU, in bf16 on the CPU, or because it is already in memory."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from queue import LifoQueue
+from copy import deepcopy
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from sar_edges.detection.layout import GPU_WORKERS
-from sar_edges.detection.streaming import Planes
-from sar_edges.detection.thinning import LOW_SHARE, ORIENTATION_RADIUS, WAYS, ridge_reach
 from sar_edges.errors import ModelError
-from sar_edges.linking import SLOPE, STRONG, WEAK
-from sar_edges.models.model import EdgeModel
-from sar_edges.strip import INVALID, STRONGEST
+from sar_edges.models.metadata import ModelInfo
+from sar_edges.models.weights import load_model
 
 
-class TorchRunner:
-    """A model on a device. Tiles in flight have a CUDA stream each, so that copies overlap."""
+class TorchRuntime:
+    """A model's methods on a device. Their outputs stay there until they are fetched."""
 
-    def __init__(self, model: EdgeModel, device: str, reduced: bool, threads: int) -> None:
-        self.device, self.threads = torch.device(device), threads
+    def __init__(self, info: ModelInfo, device: str, reduced: bool) -> None:
+        self.device = torch.device(device)
         self.on_gpu = self.device.type == "cuda"
-        self.half = _half_type(model, self.on_gpu) if reduced else None
-        self.model = model.for_inference().to(self.device)
-        self._streams: LifoQueue[torch.cuda.Stream] = LifoQueue()
+        self.half = _half_type(info, self.device) if reduced else None
+        # Threads take turns on a GPU, so it holds the activations of one tile.
+        self._turn = threading.Lock()
+        with self._running(None):
+            self.model = deepcopy(load_model(info).for_inference()).to(self.device)
+
+    def run(self, name: str, *inputs: np.ndarray | Tensor, threads: int = 1) -> list[Tensor]:
+        """The outputs of one method. Inputs of any real type are taken as float32."""
+        staged = [self._staged(each) for each in inputs]
+        with (
+            self._running(threads),
+            torch.autocast(self.device.type, self.half, enabled=self.half is not None),
+        ):
+            tensors = [each.to(self.device, non_blocking=True).float() for each in staged]
+            outputs = getattr(self.model, name)(*tensors)
+        return [outputs] if isinstance(outputs, Tensor) else list(outputs)
+
+    def fetch(self, output: Tensor) -> np.ndarray:
         if self.on_gpu:
-            for _ in range(GPU_WORKERS):
-                self._streams.put(torch.cuda.Stream(self.device))
-            torch.cuda.synchronize(self.device)  # those streams will read the weights
+            with torch.cuda.device(self.device):
+                output = torch.empty(output.shape, pin_memory=True).copy_(output)
+        return output.float().numpy()
 
-    def __call__(self, image: np.ndarray, valid: np.ndarray) -> np.ndarray:
-        with self._running():
-            strength = self._strength(self._upload(image), self._upload(valid))
-            return self._download({"strength": strength})["strength"]
-
-    def grade(
-        self,
-        image: np.ndarray,
-        valid: np.ndarray,
-        high: np.ndarray,
-        radius: int,
-        keep_strength: bool,
-    ) -> Planes:
-        """`TileDetector.grade` on the device, from which two bytes a pixel come back."""
-        with self._running():
-            known = self._upload(valid)
-            strength = self._strength(self._upload(image), known).nan_to_num(0) * known
-            levels = (strength * (STRONGEST - 1) + 1.5).to(torch.uint8)
-            planes = {
-                "levels": levels.masked_fill(~known, INVALID),
-                "grades": find_ridges(strength, known, self._upload(high), radius),
-            }
-            return self._download({**planes, "strength": strength} if keep_strength else planes)
-
-    def _strength(self, image: Tensor, valid: Tensor) -> Tensor:
-        with torch.autocast(self.device.type, self.half, enabled=self.half is not None):
-            return self.model(image[None], valid[None, None])[0, 0]
+    def _staged(self, array: np.ndarray | Tensor) -> Tensor:
+        if isinstance(array, Tensor):
+            return array
+        dtype = torch.bool if array.dtype == bool else torch.float32
+        with torch.cuda.device(self.device if self.on_gpu else -1):
+            staged = torch.empty(array.shape, dtype=dtype, pin_memory=self.on_gpu)
+        staged.numpy()[...] = array
+        return staged
 
     @contextmanager
-    def _running(self) -> Iterator[None]:
-        with torch.inference_mode(), ExitStack() as stack:
+    def _running(self, threads: int | None) -> Iterator[None]:
+        with torch.no_grad(), ExitStack() as stack:
             if self.on_gpu:
-                stream = self._streams.get()
-                stack.callback(self._streams.put, stream)
-                stack.enter_context(torch.cuda.stream(stream))
-            else:
+                stack.enter_context(self._turn)
+                stack.enter_context(_WithoutTf32())
+                stack.enter_context(torch.cuda.device(self.device))  # each thread starts on GPU 0
+            elif threads:
                 stack.callback(torch.set_num_threads, torch.get_num_threads())
-                torch.set_num_threads(self.threads)
+                torch.set_num_threads(threads)
             try:
                 yield
             except torch.OutOfMemoryError as error:
@@ -77,67 +70,36 @@ class TorchRunner:
                     f"{self.device} is out of memory; pass a smaller --tile"
                 ) from error
 
-    def _upload(self, array: np.ndarray) -> Tensor:
-        dtype = torch.bool if array.dtype == bool else torch.float32
-        staged = torch.empty(array.shape, dtype=dtype, pin_memory=self.on_gpu)
-        staged.numpy()[...] = array
-        return staged.to(self.device, non_blocking=True)
 
-    def _download(self, planes: dict[str, Tensor]) -> Planes:
-        staged = {name: plane.to("cpu", non_blocking=True) for name, plane in planes.items()}
-        if self.on_gpu:
-            torch.cuda.current_stream(self.device).synchronize()
-        return {name: plane.numpy() for name, plane in staged.items()}
+class _WithoutTf32:
+    """Makes float32 on GPUs exact, as the front ends need, until the last thread has left."""
+
+    _lock, _inside = threading.Lock(), 0
+    _backends: ClassVar[list[Any]] = [torch.backends.cudnn.conv, torch.backends.cuda.matmul]  # type: ignore[attr-defined]
+    _saved: ClassVar[list[str]] = []
+
+    def __enter__(self) -> None:
+        with self._lock:
+            _WithoutTf32._inside += 1
+            if self._inside == 1:
+                self._saved[:] = [backend.fp32_precision for backend in self._backends]
+                self._set(["ieee"] * len(self._backends))
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            _WithoutTf32._inside -= 1
+            if not self._inside:
+                self._set(self._saved)
+
+    def _set(self, precisions: list[str]) -> None:
+        for backend, precision in zip(self._backends, precisions, strict=True):
+            backend.fp32_precision = precision
 
 
-def _half_type(model: EdgeModel, on_gpu: bool) -> torch.dtype | None:
-    """fp16 is eight times as exact as bf16, but only normalised layers are sure to fit it."""
-    if on_gpu and model.spec.architecture == "compact":
+def _half_type(info: ModelInfo, device: torch.device) -> torch.dtype | None:
+    """fp16 is eight times as exact as bf16, but only bounded activations are sure to fit it."""
+    if device.type != "cuda":
+        return torch.bfloat16
+    if info.is_light:
         return torch.float16
-    native = not on_gpu or torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.bfloat16 if native else None
-
-
-def find_ridges(strength: Tensor, valid: Tensor, high: Tensor, radius: int) -> Tensor:
-    """`thinning.find_ridges` for tensors, with its sums in the same order."""
-    height, width = strength.shape
-    both = functional.pad(torch.stack([strength * valid, valid.float()]), [1] * 4)
-    both = both[:, :-2] + 2 * both[:, 1:-1] + both[:, 2:]
-    sums, weights = both[..., :-2] + both[..., 2:] + 2 * both[..., 1:-1]
-    rim = ridge_reach(radius)
-    smooth = functional.pad((sums / weights).where(valid, torch.nan), [1] * 4, value=torch.nan)
-    smooth = functional.pad(smooth, [rim - 1] * 4)
-
-    def shifted(dy: int, dx: int) -> Tensor:
-        return smooth[rim + dy : rim + dy + height, rim + dx : rim + dx + width]
-
-    def is_peak(dy: int, dx: int) -> Tensor:
-        here = shifted(0, 0)
-        peak = (here > shifted(-dy, -dx)) & (here >= shifted(dy, dx))
-        steps = max(radius - abs(dy * dx), 1)
-        for sign in (-1, 1):
-            *within, near, far = (
-                shifted(sign * step * dy, sign * step * dx) for step in range(2, steps + 3)
-            )
-            for other in within:
-                peak &= ~(other > here)
-            peak &= ~(near.isnan() & far.isnan())
-        return peak
-
-    across, down = smooth[1:-1, 2:] - smooth[1:-1, :-2], smooth[2:, 1:-1] - smooth[:-2, 1:-1]
-    terms = torch.stack([across * across - down * down, (across + across) * down]).nan_to_num(0)
-    offsets = range(rim - 1 - ORIENTATION_RADIUS, rim + ORIENTATION_RADIUS)
-    in_rows = _total([terms[..., offset : offset + width] for offset in offsets])
-    straight, slanted = _total([in_rows[:, offset : offset + height] for offset in offsets])
-    in_row, in_column, falling, rising = (is_peak(*way) for way in WAYS)
-    ridge = torch.where(
-        slanted.abs() > straight.abs(),
-        torch.where(slanted < 0, rising, falling),
-        torch.where(straight < 0, in_column, in_row),
-    )
-    grades = torch.full_like(valid, WEAK, dtype=torch.uint8).masked_fill_(strength >= high, STRONG)
-    return grades.masked_fill_(~ridge, SLOPE) * (valid & (strength >= high * LOW_SHARE))
-
-
-def _total(parts: list[Tensor]) -> Tensor:
-    return sum(parts[1:], parts[0])
+    return torch.bfloat16 if torch.cuda.get_device_capability(device) >= (8, 0) else None

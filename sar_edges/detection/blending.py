@@ -4,33 +4,32 @@ Global pooling, normalisation or attention gives neighbouring tiles slightly dif
 The tiles overlap, and each fades out as the next fades in.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from itertools import islice
 
 import numpy as np
 
-from sar_edges.detection.streaming import Chunk, bands, cut
-from sar_edges.detection.tiles import TileDetector
-from sar_edges.detection.tiling import Span, Tile
+from sar_edges.detection.streaming import Block, cut
+from sar_edges.detection.tiling import Span
 from sar_edges.window import Window
 
 
-def blend(
-    detector: TileDetector, chunks: Iterable[Chunk], rows: Sequence[Span], columns: Sequence[Span]
-) -> Iterator[Chunk]:
-    """Yield the chunks' planes with `strength` added, over the overlapping spans."""
+def blend(tiles: Iterator[Block], rows: Sequence[Span], columns: Sequence[Span]) -> Iterator[Block]:
+    """Join the blocks of overlapping spans into whole rows, with their `strength` blended."""
     left, width = columns[0].start, columns[-1].stop - columns[0].start
     carried = np.zeros((0, width), np.float32)
-    for index, (span, held) in enumerate(bands(chunks, rows)):
+    for index, span in enumerate(rows):
         band = np.zeros((span.stop - span.start, width), np.float32)
-        for place, across in enumerate(columns):
-            tile = Tile(span, across)
-            strength = detector.strength(**cut(held, tile.context))[tile.core]
-            band[:, across.start - left : across.stop - left] += strength * _fade(columns, place)
+        blocks = list(islice(tiles, len(columns)))
+        for place, (across, block) in enumerate(zip(columns, blocks, strict=True)):
+            faded = block.planes.pop("strength") * _fade(columns, place)
+            band[:, across.start - left : across.stop - left] += faded
         band *= _fade(rows, index)[:, None]
         band[: len(carried)] += carried
         done = (rows[index + 1].start if index + 1 < len(rows) else span.stop) - span.start
         window, carried = Window(left, span.start, width, done), band[done:]
-        yield Chunk(window, {**cut(held, window), "strength": np.minimum(band[:done], 1)})
+        planes = {name: cut(blocks, window, name) for name in blocks[0].planes}
+        yield Block(window, {**planes, "strength": np.minimum(band[:done], 1)})
 
 
 def _fade(spans: Sequence[Span], index: int) -> np.ndarray:

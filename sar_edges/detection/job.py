@@ -72,7 +72,7 @@ class JobOptions:
         info = job.info
         if job.settings.threshold is None:
             choose_threshold(info, Speckle(), job.settings.false_alarms)
-        return replace(job, reading=replace(job.reading, optical=info.spec.front_end == "optical"))
+        return replace(job, reading=replace(job.reading, optical=info.is_optical))
 
     @property
     def info(self) -> ModelInfo:

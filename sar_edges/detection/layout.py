@@ -1,25 +1,20 @@
-"""Choosing the tiles and threads of a job, to be fast within a fixed amount of memory."""
+"""Choosing the tiles and threads of a job, to be fast within a limited amount of memory."""
 
 import math
 from dataclasses import dataclass
 
-from sar_edges.detection.thinning import ridge_reach
-from sar_edges.detection.tiling import Axis, Span, round_up, tile_shape
-from sar_edges.models.metadata import ModelInfo
+from sar_edges.detection.predictors import Predictor
+from sar_edges.detection.tiling import Axis, Span, round_up
+from sar_edges.machine import free_memory
 
 MIB = 2**20
-BAND_BYTES = 310 * MIB  # the rows in flight, at the scene's full width
-COMPACT_BYTES = 590 * MIB  # those rows and the activations of one core's tile, together
-SHARED_TILES = 1.5  # times the tiles' bytes, where several cores would else spend more on margins
-PAPER_NETWORK_BYTES = (
-    700 * MIB,
-    3000 * MIB,
-)  # activations; more only where tiles would be mostly margin
-LONG_MARGIN = 256  # past it, tiles within a compact network's bytes would be mostly margin
-GR_TILE = (256, 2048)  # its margin is slight, so its tiles may as well stay in the cache
-GPU_WORKERS = 3  # one uploads while another computes and a third downloads
-GPU_BYTES = 1536 * MIB  # for each worker on the device, and for the rows in flight on the host
-BLENDED_SIDE = 512  # fixed, since these networks' results depend on it
+# For the rows in flight and two cores' tiles. A larger one is taken only if margins waste too much.
+BUDGETS = tuple(size * MIB for size in (360, 600, 1400, 3000))
+WASTES = (1.6, 3.0, 2.5)  # the most pixels computed for each one given, at all but the last budget
+CORE_BYTES = 96 * MIB  # for each further core
+TILE_BYTES = 24  # for a pixel of a tile, on top of its samples and the predictor's own
+AMPLE_WASTE = 1.08  # smaller tiles stay in the cache, and share the work more evenly
+TILE_PIXELS = 4_000_000  # the most, unless the margin is long
 
 
 @dataclass(frozen=True)
@@ -32,78 +27,82 @@ class Layout:
     threads: int
 
     @property
-    def pixels_read(self) -> int:
-        """By all the tiles, margins included."""
+    def waste(self) -> float:
+        """The pixels that are computed for each one that is given."""
         return math.prod(
-            sum(span.high - span.low for span in spans) for spans in (self.rows, self.columns)
+            sum(span.high - span.low for span in spans) / (spans[-1].stop - spans[0].start)
+            for spans in (self.rows, self.columns)
         )
+
+    @property
+    def backlog(self) -> int:
+        """The pixels that may be unfinished: a band, and enough more to keep the workers busy."""
+        height, width = (
+            max(span.stop - span.start for span in spans) for spans in (self.rows, self.columns)
+        )
+        return height * (self.columns[-1].stop - self.columns[0].start + 2 * self.workers * width)
 
 
 def lay_out(
-    info: ModelInfo,
-    rows: Axis,
-    columns: Axis,
+    predictor: Predictor,
+    margin: int,
+    area: tuple[Axis, Axis],
     *,
     tile: int | None,
     threads: int,
-    on_gpu: bool,
-    pixel_bytes: int,
+    sample_bytes: int,
+    result_bytes: int,
 ) -> Layout:
-    """Cover an area. `pixel_bytes` is what one pixel of a band takes, read and graded."""
-    if not info.tile_independent:
-        return Layout(_blended(info, rows, tile), _blended(info, columns, tile), 1, threads)
-    margin = round_up(info.margin + ridge_reach(info.suppression_radius), info.alignment)
-    layouts = []
-    for band_bytes, pixels in _budgets(info, margin, threads, on_gpu):
-        # One band is computed while the next is read, and the two share their margins.
-        band_rows = band_bytes // (2 * pixel_bytes * len(columns)) - margin
-        if info.spec.architecture == "gr":
-            workers, shape = threads, (max(min(GR_TILE[0], band_rows), 32), GR_TILE[1])
-        else:
-            # One thread to a tile is fastest, until tiles are so small that they are mostly margin.
-            fitting = min(max(pixels // (8 * margin) ** 2, 1), threads)
-            workers = GPU_WORKERS if on_gpu else fitting
-            tallest = min(band_rows, len(rows) + 2 * info.alignment)
-            shape = tile_shape(pixels // workers, tallest, margin)
-        height, width = (min(side, tile or side) for side in shape)
-        down = rows.split(height, margin, info.alignment)
-        across = columns.split(width, margin, info.alignment)
-        workers = min(workers, len(down) * len(across))
-        layouts.append(Layout(down, across, workers, max(threads - workers + 1, 1)))
-    return min(layouts, key=lambda layout: layout.pixels_read)
+    """Cover an area with tiles. A pixel is held as `sample_bytes`, and leaves `result_bytes`."""
+    alignment, (rows, columns) = predictor.alignment, area
+    margin = round_up(margin, alignment)
+    if predictor.blended_side:
+        overlap = 64 if predictor.blended_side > 512 else 32
+        side = round_up(
+            max(tile or predictor.blended_side - 2 * margin - overlap, overlap), alignment
+        )
+        down, across = (axis.overlapping(side, overlap, margin, alignment) for axis in area)
+        return _shared(down, across, min(threads, BUDGETS[1] // _bytes(predictor, side)), threads)
+    on_host = 0 if predictor.device_bytes else predictor.pixel_bytes
+    tile_bytes = on_host + TILE_BYTES + 3 * sample_bytes
+    most = max(TILE_PIXELS, (8 * margin) ** 2)
+    if predictor.device_bytes:  # the rest is for cuDNN, and for what stays there between graphs
+        most = min(predictor.device_bytes // (3 * predictor.pixel_bytes), most)
+    least, cheap = max(margin, 32), max(round(4 * margin / (AMPLE_WASTE - 1)), 512)
+
+    def best(memory: int, workers: int) -> Layout:
+        shapes = []
+        for height in {round(least * 1.15**step) for step in range(32)}:
+            height = min(height, cheap, len(rows))
+            band = ((height + 2 * margin + 64) * sample_bytes + height * result_bytes) * len(
+                columns
+            )
+            pixels = min((memory - band) // (workers * tile_bytes), most)
+            if (width := min(pixels // (height + 2 * margin) - 2 * margin, 2 * cheap)) >= least:
+                shapes.append((height, width))
+        height, width = min(
+            shapes or [(least, 2 * least)],
+            key=lambda shape: (1 + 2 * margin / shape[0]) * (1 + 2 * margin / shape[1]),
+        )
+        down = rows.split(min(height, tile or height), margin, alignment)
+        across = columns.split(min(width, tile or width), margin, alignment)
+        return _shared(down, across, workers, threads)
+
+    small = len(rows) * len(columns) < 2**18
+    allowed = BUDGETS[0] if small else free_memory() // 2
+    for budget, waste in zip(BUDGETS, (*WASTES, math.inf), strict=True):
+        memory = min(budget + max(threads - 2, 0) * CORE_BYTES, allowed)
+        # One thread to a tile is fastest, until tiles are so small that they are mostly margin.
+        workers = min(max(memory // (2 * tile_bytes * (6 * least) ** 2), 1), threads)
+        if (layout := best(memory, workers)).waste <= waste or small:
+            break
+    return layout
 
 
-def _budgets(info: ModelInfo, margin: int, threads: int, on_gpu: bool) -> list[tuple[int, int]]:
-    """Ways to spend memory: the bytes of the bands, and the pixels of all tiles in flight."""
-    compact = info.spec.architecture == "compact"
-    # Bytes of activations for each pixel, roughly.
-    activations = round(max((88 if compact else 3000) * info.spec.width, 88 if compact else 300))
-    if on_gpu:
-        return [(GPU_BYTES, GPU_WORKERS * GPU_BYTES * (1 if compact else 4) // activations)]
-    least, most = (size // activations for size in PAPER_NETWORK_BYTES)
-    if compact and margin > LONG_MARGIN:
-        return [(4 * BAND_BYTES, min((6 * margin) ** 2, most))]
-    if compact:  # a wide scene has low bands, and gains more from taller ones than from long tiles
-        per_mib = round(MIB / activations * (SHARED_TILES if threads > 1 else 1))
-        return [(COMPACT_BYTES - tiles * MIB, tiles * per_mib) for tiles in (300, 150)]
-    return [(BAND_BYTES, min(max((6 * margin) ** 2, least), most))]
+def _bytes(predictor: Predictor, side: int) -> int:
+    return predictor.pixel_bytes * (side + 2 * predictor.margin) ** 2
 
 
-def blended_context(info: ModelInfo) -> int:
-    """The side of what a blended network sees of a large scene at once, by default."""
-    side, overlap, margin = _blended_sizes(info, None)
-    return side + overlap + 2 * margin
-
-
-def _blended(info: ModelInfo, axis: Axis, tile: int | None) -> list[Span]:
-    return axis.overlapping(*_blended_sizes(info, tile), info.alignment)
-
-
-def _blended_sizes(info: ModelInfo, tile: int | None) -> tuple[int, int, int]:
-    """A tile's side, overlap and margin."""
-    margin = round_up(info.margin, info.alignment)
-    overlap = 64
-    if tile is None and info.spec.architecture == "edter":  # as near its training crops as can be
-        overlap = 32
-        tile = info.spec.options.get("crop", 320) - 2 * margin - overlap
-    return round_up(max(tile or BLENDED_SIDE, overlap), info.alignment), overlap, margin
+def _shared(rows: list[Span], columns: list[Span], workers: int, threads: int) -> Layout:
+    workers = min(max(workers, 1), len(rows) * len(columns))
+    return Layout(rows, columns, workers, -(-threads // workers))

@@ -1,8 +1,8 @@
 """GR on the CPU: a compiled twin of `models.front_ends.GradientByRatio` that needs no torch."""
 
 import numpy as np
-from numba import njit
 
+from sar_edges.compiled import kernel
 from sar_edges.detection.tiling import round_up
 from sar_edges.models.spec import MAX_LOG_RATIO, gr_reach
 
@@ -25,7 +25,7 @@ def gr_strength(amplitude: np.ndarray, valid: np.ndarray, alpha: float) -> np.nd
         return _magnitude(np.log(ratios, out=ratios))
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel
 def _ratios(
     image: np.ndarray, holes: np.ndarray, taps: np.ndarray, centre: np.float32
 ) -> np.ndarray:
@@ -50,7 +50,7 @@ def _ratios(
     return ratios
 
 
-@njit(nogil=True)
+@kernel
 def _half_means(
     image: np.ndarray,
     row: int,
@@ -82,7 +82,7 @@ def _half_means(
         _add_filtered(stacked, line, depth, 1, side_taps)
 
 
-@njit(nogil=True)
+@kernel
 def _add_filtered(
     total: np.ndarray, values: np.ndarray, start: int, step: int, taps: np.ndarray
 ) -> None:
@@ -97,7 +97,7 @@ def _add_filtered(
             total[x] += p * a[x] + q * b[x] + r * c[x] + s * d[x] + t * e[x]
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel
 def _magnitude(log_ratios: np.ndarray) -> np.ndarray:
     across, down = log_ratios[0].ravel(), log_ratios[1].ravel()
     strength = np.empty_like(across)

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 from numbers import Integral
-from pathlib import Path
+from typing import Any
 
 from sar_edges.errors import UsageError
 from sar_edges.models.metadata import DEFAULT_MODEL
@@ -15,14 +15,14 @@ MIN_TILE = 16
 class Settings:
     """The model and its threshold, and how the work is cut up and where it runs."""
 
-    model: str | Path = DEFAULT_MODEL
+    model: Any = DEFAULT_MODEL  # a bundled model's name, a weights file, or a loaded model
     alpha: float | None = None  # GR's scale
     false_alarms: float | None = None  # the share of flat speckle that may be marked
     threshold: float | None = None  # the high threshold itself, in place of `false_alarms`
     tile: int | None = None  # the greatest side of a tile, without its margin
     device: str = "auto"
     threads: int | None = None  # by default, one per core
-    precision: str = "auto"  # "float32" forbids 16-bit arithmetic, on GPUs and for large networks
+    precision: str = "auto"  # "float32" turns off the faster arithmetic in 8 or 16 bits
 
     def __post_init__(self) -> None:
         if self.false_alarms is not None and self.threshold is not None:

@@ -1,10 +1,9 @@
-"""Running a function over the tiles of an image that arrives, and leaves, a few rows at a time."""
+"""Running a function over the tiles of an image that arrives, and leaves, in blocks."""
 
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,97 +13,75 @@ from sar_edges.window import Window
 Planes = dict[str, np.ndarray]  # images of one size, whose last two axes are rows and columns
 
 
-@dataclass(frozen=True)
-class Chunk:
-    """Some rows of the planes, and where they lie in the scene."""
+class Block(NamedTuple):
+    """A piece of the planes, and where it lies in the scene. Blocks come in reading order."""
 
     window: Window
     planes: Planes
 
 
-def cut(chunks: Sequence[Chunk], window: Window) -> Planes:
-    """The planes under a window. They are views if one chunk holds them all."""
-    pieces = [
-        {
-            name: plane[..., *part.within(chunk.window).slices]
-            for name, plane in chunk.planes.items()
-        }
-        for chunk in chunks
-        if (part := chunk.window.intersection(window))
-    ]
-    if len(pieces) == 1:
-        return pieces[0]
-    return {name: np.concatenate([piece[name] for piece in pieces], -2) for name in pieces[0]}
-
-
-def bands(chunks: Iterable[Chunk], spans: Sequence[Span]) -> Iterator[tuple[Span, list[Chunk]]]:
-    """For each span of rows, the chunks that hold its context. No other chunk is kept."""
-    source, bottom = iter(chunks), spans[0].low
-    held: list[Chunk] = []
-    for span in spans:
-        held = [rest for chunk in held if (rest := _from_row(chunk, span.low))]
-        while bottom < span.high:
-            held.append(next(source))
-            bottom = held[-1].window.row + held[-1].window.height
-        yield span, held
-
-
-def _from_row(chunk: Chunk, row: int) -> Chunk | None:
-    """The rows from `row` on. The lesser part is copied, so that the others can be freed."""
-    rest = chunk.window.intersection(chunk.window._replace(row=max(row, chunk.window.row)))
-    if rest is None:
-        return None
-    if rest.height > chunk.window.height // 2:
-        return chunk
-    return Chunk(rest, {name: plane.copy() for name, plane in cut([chunk], rest).items()})
+def cut(blocks: Sequence[Block], window: Window, name: str) -> np.ndarray:
+    """One plane under a window, as a contiguous array that must not be changed."""
+    whole = None
+    for place, planes in blocks:
+        if part := place.intersection(window):
+            piece = planes[name][..., *part.within(place).slices]
+            if part == window:
+                return np.require(piece, requirements=["C", "W"])
+            if whole is None:
+                whole = np.empty((*piece.shape[:-2], *window.shape), piece.dtype)
+            whole[..., *part.within(window).slices] = piece
+    assert whole is not None
+    return whole
 
 
 def map_tiles(
-    function: Callable[[Tile, Planes], Planes],
-    chunks: Iterable[Chunk],
+    function: Callable[[Tile, list[Block]], Planes],
+    blocks: Iterable[Block],
     rows: Sequence[Span],
     columns: Sequence[Span],
-    dtypes: dict[str, Any],
     workers: int,
-) -> Generator[Chunk, None, None]:
-    """Apply `function` to each tile's context, and yield the cores of its planes, band by band.
+    backlog: int,
+    reach: int = 0,
+) -> Generator[Block, None, None]:
+    """Yield what `function` makes of each tile and the blocks within `reach` of its context.
 
-    While the workers compute one band, the caller's thread hands on the last and reads the next.
-    With no workers, all is done in the caller's thread.
+    A block is dropped when its last tile is done, and the next is drawn once the unfinished tiles
+    and the waiting rows hold fewer than `backlog` pixels. So one band is read in the room that the
+    last one leaves. With no workers, all is done in the caller's thread.
     """
+    source, width = iter(blocks), columns[-1].stop - columns[0].start
+    held: list[Block] = []
+    running: deque[tuple[Window, Future[Planes]]] = deque()
+    pool, bottom, pending = ThreadPoolExecutor(max(workers, 1)), rows[0].low, 0
 
-    def fill(output: Chunk, held: list[Chunk], tile: Tile) -> None:
-        results = function(tile, cut(held, tile.context))
-        place = slice(tile.columns.start - output.window.col, tile.columns.stop - output.window.col)
-        for name, plane in output.planes.items():
-            plane[..., place] = results[name][..., *tile.core]
+    def finished(room: float) -> Generator[Block, None, None]:
+        nonlocal pending
+        while running and (pending > room or running[0][1].done()):
+            window, future = running.popleft()
+            pending -= window.width * window.height
+            yield Block(window, future.result())
 
-    def start(span: Span, held: list[Chunk]) -> tuple[Chunk, Iterator[None]]:
-        left, right = columns[0].start, columns[-1].stop
-        window = Window(left, span.start, right - left, span.stop - span.start)
-        output = Chunk(window, {name: _empty(window, dtypes[name]) for name in dtypes})
-        tiles = [Tile(span, each) for each in columns]
-        return output, (pool.map if workers else map)(partial(fill, output, held), tiles)
-
-    def finish() -> Chunk:
-        output, jobs = running.pop(0)
-        list(jobs)
-        return output
-
-    pool = ThreadPoolExecutor(max(workers, 1))
-    running = []
     try:
-        for band in bands(chunks, rows):
-            running.append(start(*band))
-            del band  # so that its rows are freed as soon as its tiles are done
-            if len(running) > (1 if workers else 0):
-                yield finish()
-        while running:
-            yield finish()
+        for index, span in enumerate(rows):
+            last = rows[index - 1].high + reach if index else span.high
+            while bottom < span.high + reach:
+                yield from finished(backlog - max(bottom - last, 0) * width)
+                if (block := next(source, None)) is None:
+                    break
+                held.append(block)
+                if block.window.col + block.window.width >= columns[-1].high:
+                    bottom = block.window.row + block.window.height
+            for tile in (Tile(span, each) for each in columns):
+                left, right = tile.columns.low - reach, tile.columns.high + reach
+                near = [b for b in held if left - b.window.width < b.window.col < right]
+                if workers:
+                    running.append((tile.window, pool.submit(function, tile, near)))
+                    pending += tile.window.width * tile.window.height
+                else:
+                    yield Block(tile.window, function(tile, near))
+            top = rows[index + 1].low - reach if index + 1 < len(rows) else bottom
+            held = [block for block in held if block.window.row + block.window.height > top]
+        yield from finished(-1)
     finally:
         pool.shutdown(cancel_futures=True)
-
-
-def _empty(window: Window, dtype: Any) -> np.ndarray:
-    kind, *depth = dtype if isinstance(dtype, tuple) else (dtype,)
-    return np.empty((*depth, *window.shape), kind)

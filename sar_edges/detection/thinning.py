@@ -5,13 +5,13 @@ and `LINK_REACH` pixels of context gives exactly the edges that the whole scene 
 """
 
 import numpy as np
-from numba import njit
 
+from sar_edges.compiled import kernel
 from sar_edges.linking import SLOPE, STRONG, WEAK, link
+from sar_edges.strip import INVALID, STRONGEST
 
 LOW_SHARE = 2 / 3  # the low threshold, as a share of the high one
 ORIENTATION_RADIUS = 2  # of the window whose slopes tell which way a ridge runs
-WAYS = ((0, 1), (1, 0), (1, 1), (1, -1))  # across a ridge, in rows and columns
 _TIE = 1.01  # Dollár's allowance for nearly equal neighbours
 
 
@@ -19,137 +19,127 @@ def thin_edges(
     strength: np.ndarray, valid: np.ndarray, threshold: float | np.ndarray, radius: int
 ) -> np.ndarray:
     """All that detection does after the model. `threshold` is one value, or one per column."""
-    return link(find_ridges(strength, valid, threshold, radius))
+    high = np.full((1, strength.shape[1]), threshold, np.float32)
+    ridges = find_ridges(strength, valid, radius, high.min() * LOW_SHARE)
+    return link(grade(strength, valid, ridges, high, np.zeros(len(strength), np.intp))[0])
 
 
 def ridge_reach(radius: int) -> int:
     """How far away a pixel's strength can still change `find_ridges`."""
-    return max(radius + 2, ORIENTATION_RADIUS + 1) + 1
+    return max(radius, ORIENTATION_RADIUS + 1) + 1
 
 
 def find_ridges(
-    strength: np.ndarray, valid: np.ndarray, threshold: float | np.ndarray, radius: int
+    strength: np.ndarray, valid: np.ndarray, radius: int, least: float = 0
 ) -> np.ndarray:
-    """Grade the pixels that pass the low threshold as SLOPE, WEAK or STRONG; the rest are 0.
+    """Which pixels lie on a ridge. Those whose strength is below `least` may be passed over.
 
     A ridge pixel is the greatest within `radius` along whichever of its row, column and
     diagonals crosses the ridge most squarely. Unlike `suppress`, that never runs along a ridge.
     """
-    strength = np.ascontiguousarray(strength, np.float32)
-    high = np.full(strength.shape[1], threshold, np.float32)
+    strength, (height, width) = np.require(strength, np.float32, ["C", "W"]), strength.shape
     rim = ridge_reach(radius)
-    smooth = np.zeros((len(strength) + 2 * rim, len(high) + 2 * rim), np.float32)
-    # A frame of one NaN hides the outside from slopes, and is too thin to count as a fringe.
-    smooth[rim - 1 : 1 - rim, rim - 1 : 1 - rim] = np.nan
-    _smooth_valid(strength, np.ascontiguousarray(valid, np.bool_), smooth, rim)
-    return _grade(strength, smooth, rim, high, radius)
+    smooth = np.full((height + 2 * rim, width + 2 * rim), np.nan, np.float32)
+    lines = np.zeros((2, width + 2), np.float32)
+    _smooth_valid(strength, np.require(valid, np.bool_, ["C", "W"]), smooth, rim, lines)
+    ridges = np.zeros(strength.shape, bool)
+    wanted = np.flatnonzero(strength >= np.float32(least * 0.999))
+    _mark_ridges(smooth.ravel(), wanted, width, rim, radius, ridges.ravel())
+    return ridges
 
 
-def demote(grades: np.ndarray, strength: np.ndarray, high: np.ndarray) -> None:
-    """Lower some grades, in place, to those that higher thresholds would have given."""
-    grades[(grades == STRONG) & (strength < high)] = WEAK
-    grades[strength < high * np.float32(LOW_SHARE)] = 0
+def grade(
+    strength: np.ndarray, valid: np.ndarray, ridges: np.ndarray, high: np.ndarray, rows: np.ndarray
+) -> np.ndarray:
+    """Two planes: each pixel's grade, and the value that it would have in `Strip.edges`.
+
+    A grade is 0 below the low threshold, else SLOPE, WEAK or STRONG. Row y of the pixels has the
+    high thresholds in row `rows[y]` of `high`.
+    """
+    graded = np.empty((2, *strength.shape), np.uint8)
+    numbers = (np.require(each, np.float32, ["C", "W"]) for each in (strength, high))
+    flags = (np.require(each, np.bool_, ["C", "W"]) for each in (valid, ridges))
+    _grade(*numbers, rows, *flags, graded)
+    return graded
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
-def _smooth_valid(strength: np.ndarray, valid: np.ndarray, out: np.ndarray, rim: int) -> None:
+@kernel
+def _smooth_valid(
+    strength: np.ndarray, valid: np.ndarray, out: np.ndarray, rim: int, lines: np.ndarray
+) -> None:
     """A 3×3 triangle mean of the valid pixels. The others become NaN, which is never a slope."""
     height, width = strength.shape
-    sums, weights = np.zeros(width + 2, np.float32), np.zeros(width + 2, np.float32)
-    zero, two, nan = np.float32(0), np.float32(2), np.float32(np.nan)
+    sums, weights = lines[0], lines[1]
+    zero, one, two, nan = np.float32(0), np.float32(1), np.float32(2), np.float32(np.nan)
     for y in range(height):
-        sums[:], weights[:] = 0, 0
-        for row in range(max(y - 1, 0), min(y + 2, height)):
-            tap = np.float32(2 - abs(row - y))
-            values, known = strength[row], valid[row]
-            for x in range(width):
-                value = values[x]
-                sums[x + 1] += tap * value if known[x] else zero
-                weights[x + 1] += tap if known[x] else zero
-        line, known = out[y + rim, rim:], valid[y]
+        up, down = y - (y > 0), y + (y + 1 < height)
+        above, below = np.float32(up != y), np.float32(down != y)
+        for x in range(width):
+            a, b, c = strength[up, x], strength[y, x], strength[down, x]
+            p, q, r = valid[up, x], valid[y, x], valid[down, x]
+            total = (above * a if p else zero) + (two * b if q else zero)
+            sums[x + 1] = total + (below * c if r else zero)
+            weights[x + 1] = (above if p else zero) + (two if q else zero) + (below if r else zero)
+        line = out[y + rim, rim:]
         for x in range(width):
             total = sums[x] + sums[x + 2] + two * sums[x + 1]
             mean = total / (weights[x] + weights[x + 2] + two * weights[x + 1])
-            line[x] = mean if known[x] else nan
+            line[x] = mean * (one if valid[y, x] else nan)
 
 
-@njit(cache=True, nogil=True)
+@kernel
+def _mark_ridges(
+    smooth: np.ndarray, pixels: np.ndarray, width: int, rim: int, radius: int, out: np.ndarray
+) -> None:
+    """Test some pixels, given in order. Of two that tie across a ridge, the first is on it."""
+    stride, row_end, shift = width + 2 * rim, width, rim * (width + 2 * rim) + rim
+    for pixel in pixels:
+        while pixel >= row_end:
+            row_end, shift = row_end + width, shift + 2 * rim
+        at = pixel + shift
+        here, peaks = smooth[np.uintp(at)], 0
+        steps = (1, stride, stride + 1, stride - 1)  # a row, a column and the two diagonals
+        for way in range(4):
+            step = steps[way]
+            peak = (here > smooth[np.uintp(at - step)]) & (here >= smooth[np.uintp(at + step)])
+            for distance in range(2, radius + 1 - way // 2):  # a diagonal step is longer
+                before, after = np.uintp(at - distance * step), np.uintp(at + distance * step)
+                peak &= ~((smooth[before] > here) | (smooth[after] > here))
+            peaks |= peak << way
+        if peaks:
+            # Squared as a complex number, a slope is the same on both sides of a ridge.
+            straight = slanted = np.float32(0)
+            for dy in range(-ORIENTATION_RADIUS, ORIENTATION_RADIUS + 1):
+                real = imaginary = np.float32(0)
+                for dx in range(-ORIENTATION_RADIUS, ORIENTATION_RADIUS + 1):
+                    near = at + dy * stride + dx
+                    across = smooth[np.uintp(near + 1)] - smooth[np.uintp(near - 1)]
+                    down = smooth[np.uintp(near + stride)] - smooth[np.uintp(near - stride)]
+                    square = across * across - down * down
+                    if square == square:
+                        real, imaginary = real + square, imaginary + (across + across) * down
+                straight, slanted = straight + real, slanted + imaginary
+            way = 2 + int(slanted < 0) if abs(slanted) > abs(straight) else int(straight < 0)
+            out[pixel] = peaks >> way & 1
+
+
+@kernel
 def _grade(
-    strength: np.ndarray, smooth: np.ndarray, rim: int, high: np.ndarray, radius: int
-) -> np.ndarray:
-    """Its loops are free of branches, so that they vectorise and busy ground costs no more."""
-    height, width = strength.shape
-    grades = np.empty((height, width), np.uint8)
-    flat, stride, side = smooth.ravel(), smooth.shape[1], 2 * ORIENTATION_RADIUS + 1
-    tilts, terms = (
-        np.empty((side, 2, width), np.float32),
-        np.empty((2, width + side - 1), np.float32),
-    )
-    sums, peaks = np.empty((2, width), np.float32), np.empty((4, width), np.bool_)
-    for y in range(1 - side, height):
-        start = (y + rim) * stride + rim
-        _tilt(flat, start + ORIENTATION_RADIUS * stride, stride, terms, tilts[y % side])
-        if y < 0:
-            continue
-        total = sums.ravel()
-        total[:] = 0
-        for row in range(y + 1, y + 1 + side):
-            tilt = tilts[row % side].ravel()
-            for x in range(len(total)):
-                total[x] += tilt[x]
-        for way, (dy, dx) in enumerate(WAYS):
-            steps = max(radius - abs(dy * dx), 1)  # a diagonal step is longer
-            _find_peaks(flat, start, dy * stride + dx, steps, peaks[way])
-        values, graded, here = strength[y], grades[y], flat[start:]
-        for x in range(width):
-            straight, slanted = sums[0, x], sums[1, x]
-            way = 2 + (slanted < 0) if abs(slanted) > abs(straight) else 0 + (straight < 0)
-            on_ridge = False
-            for each in range(len(WAYS)):
-                on_ridge |= peaks[each, x] & (way == each)
-            grade = (STRONG if values[x] >= high[x] else WEAK) if on_ridge else SLOPE
-            graded[x] = grade * ((here[x] >= 0) & (values[x] >= high[x] * np.float32(LOW_SHARE)))
-    return grades
-
-
-@njit(nogil=True)
-def _tilt(smooth: np.ndarray, start: int, stride: int, terms: np.ndarray, out: np.ndarray) -> None:
-    """The squares of the slopes near each pixel of a row, summed as complex numbers.
-
-    Squaring doubles a slope's angle, so that the two sides of a ridge agree.
-    """
-    for x in range(terms.shape[1]):
-        at = start + x - ORIENTATION_RADIUS
-        across = smooth[np.uintp(at + 1)] - smooth[np.uintp(at - 1)]
-        down = smooth[np.uintp(at + stride)] - smooth[np.uintp(at - stride)]
-        real, imaginary = across * across - down * down, (across + across) * down
-        terms[0, x] = real if real == real else np.float32(0)
-        terms[1, x] = imaginary if real == real else np.float32(0)
-    for part in range(2):
-        for x in range(out.shape[1]):
-            total = np.float32(0)
-            for offset in range(2 * ORIENTATION_RADIUS + 1):
-                total += terms[part, x + offset]
-            out[part, x] = total
-
-
-@njit(nogil=True)
-def _find_peaks(smooth: np.ndarray, start: int, step: int, radius: int, out: np.ndarray) -> None:
-    """Which pixels of a row are the greatest within `radius` steps. Of a tie, the first is.
-
-    None is where two invalid pixels come next: resampling blends a fringe into the last valid ones.
-    """
-    here, before, after = smooth[start:], smooth[start - step :], smooth[start + step :]
-    for x in range(len(out)):
-        out[x] = (here[x] > before[x]) & (here[x] >= after[x])
-    for distance in range(2, radius + 1):
-        before, after = smooth[start - distance * step :], smooth[start + distance * step :]
-        for x in range(len(out)):
-            out[x] &= ~((before[x] > here[x]) | (after[x] > here[x]))
-    for side in (-step, step):
-        near, far = smooth[start + (radius + 1) * side :], smooth[start + (radius + 2) * side :]
-        for x in range(len(out)):
-            out[x] &= (near[x] == near[x]) | (far[x] == far[x])
+    strength: np.ndarray,
+    high: np.ndarray,
+    rows: np.ndarray,
+    valid: np.ndarray,
+    ridges: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    for y in range(len(rows)):
+        row = np.uintp(rows[y])
+        for x in range(strength.shape[1]):
+            value, limit, known = strength[y, x], high[row, x], valid[y, x]
+            graded = (STRONG if value >= limit else WEAK) if ridges[y, x] else SLOPE
+            out[0, y, x] = graded * (known & (value >= limit * np.float32(LOW_SHARE)))
+            level = (value if value > 0 else np.float32(0)) * np.float32(STRONGEST - 1)
+            out[1, y, x] = np.int32(level + np.float32(1.5)) if known else np.int32(INVALID)
 
 
 def suppress(strength: np.ndarray, radius: int = 1) -> np.ndarray:
@@ -178,7 +168,7 @@ def _triangle(image: np.ndarray, radius: int) -> np.ndarray:
     return image
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _keep_maxima(image: np.ndarray, cos: np.ndarray, sin: np.ndarray, radius: int) -> np.ndarray:
     height, width = image.shape
     kept = image.copy()

@@ -1,163 +1,181 @@
-"""Thresholds that mark a known share of flat speckle."""
+"""Each pixel's high threshold, from the speckle round it and its distance to unknown ground."""
 
-import math
-from bisect import bisect_left
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from statistics import NormalDist
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from sar_edges.detection import estimation
+from sar_edges.detection.estimation import CELL, LOCAL_SPECKLES, Texture
 from sar_edges.errors import ModelError, UsageError
-from sar_edges.models.spec import DEFAULT_ALPHA
-from sar_edges.speckle import Speckle, correlation_length
-
-if TYPE_CHECKING:
-    from sar_edges.models.metadata import ModelInfo
+from sar_edges.models.metadata import ModelInfo
+from sar_edges.models.thresholds import ThresholdTable
+from sar_edges.speckle import Speckle
 
 # The default promises at most 1e-4, and a table's rate can be out by a factor of three or so.
 DEFAULT_FALSE_ALARMS = 2.5e-5
 FALSE_ALARM_RANGE = (1e-8, 0.05)
 OPTICAL_THRESHOLD = 0.5
 SATURATED = 0.9999  # a model this sure of flat speckle has no strength left for an edge
-CORRELATION_REACH = 0.45  # past the table's end, on its scale: from about 0.9 to 0.95
-BORDER_DEPTHS = (4, 8, 16, 32, 64, 128)  # in pixels from the scene's border
-
-# Each axis is interpolated on a scale along which the threshold's logit is nearly straight.
-_STRAIGHTENED: dict[str, Callable[[Any], Any]] = {
-    "alpha": np.log,
-    "looks": np.log,
-    "row_correlation": lambda correlation: np.log(correlation_length(correlation)),
-    "column_correlation": lambda correlation: np.log(correlation_length(correlation)),
-    "rate": lambda rate: -np.log(-np.log(rate)),
-}
+LEAST_FLOOR_SHARE = 0.6  # texture is the same on every date, so no number of them averages it out
+STEP = 4  # the side of the squares that share a threshold
+HOLE_PIXELS = 4  # a square with so many unknown pixels is unknown ground; lone ones do no harm
 
 
-@dataclass(frozen=True)
-class ThresholdTable:
-    """Logits of the high threshold, on a grid of speckle kinds and false-alarm rates.
+def threshold_floor(table: ThresholdTable, speckle: Speckle, channels: float) -> float | np.ndarray:
+    """The least threshold that is used by default. `speckle` may be a grid of kinds.
 
-    `floor` is the least threshold used by default. With many looks, flat speckle alone would
-    allow one so low that every ripple of texture became an edge.
-
-    A network responds to its own padding, so flat speckle is stronger along a scene's border.
-    `border` holds by how much the logit must rise there, for each kind and the first BORDER_DEPTHS.
+    It gives way a little to several channels, for edges that only some of them show.
     """
-
-    axes: dict[str, list[float]]
-    logits: list[float]  # flattened, with the last axis running fastest
-    floor: float
-    border: list[float] = field(default_factory=list)
-
-    def __post_init__(self) -> None:
-        with np.errstate(all="ignore"):
-            knots, logits = self._grid
-        rising = all(len(each) > 1 and (np.diff(each) > 0).all() for each in knots.values())
-        complete = knots.keys() >= _STRAIGHTENED.keys() - {"alpha"}
-        finite = (
-            rising and complete and np.isfinite(logits).all() and np.isfinite(self._border).all()
-        )
-        if not (finite and 0 <= self.floor < 1):
-            raise ValueError("the table of thresholds is malformed")
-
-    @cached_property
-    def _grid(self) -> tuple[dict[str, list[float]], np.ndarray]:
-        axes = dict(self.axes).items()
-        knots = {name: _STRAIGHTENED[name](np.array(grid, float)).tolist() for name, grid in axes}
-        return knots, np.array(self.logits, float).reshape([len(grid) for _, grid in axes])
-
-    @cached_property
-    def _border(self) -> np.ndarray:
-        kinds = [len(self.axes[name]) for name in vars(Speckle())]
-        return np.array(self.border, float).reshape(*kinds, len(self.border) // math.prod(kinds))
-
-    def threshold(self, speckle: Speckle, rate: float, alpha: float = DEFAULT_ALPHA) -> float:
-        """The threshold at which `rate` of such speckle is marked."""
-        axes, logits = self._grid
-        point = {"alpha": alpha, "rate": rate, **vars(speckle)}
-        return float(1 / (1 + np.exp(-self._look_up(logits, {name: point[name] for name in axes}))))
-
-    def border_rises(self, speckle: Speckle) -> np.ndarray:
-        """What to add to a threshold's logit within each of the first BORDER_DEPTHS."""
-        return self._look_up(self._border, vars(speckle))
-
-    def _look_up(self, values: np.ndarray, point: dict[str, float]) -> np.ndarray:
-        for name, value in point.items():
-            knots, place = self._grid[0][name], float(_STRAIGHTENED[name](value))
-            if name != "rate":
-                beyond = CORRELATION_REACH if name.endswith("correlation") else 0
-                place = min(max(place, knots[0]), knots[-1] + beyond)
-            values = _interpolate(knots, values, place)
-        return values
+    return table.floor * max(_fall(channels, DEFAULT_FALSE_ALARMS), LEAST_FLOOR_SHARE)
 
 
-def _interpolate(knots: list[float], values: np.ndarray, place: float) -> np.ndarray:
-    """A monotone cubic along the first axis, and a straight line beyond its ends.
+def high_thresholds(
+    table: ThresholdTable, speckle: Speckle, false_alarms: float | None, channels: float = 1
+) -> np.ndarray:
+    """For so many independent channels: within each of the table's depths, then on open ground.
 
-    A network trained on one kind of speckle saturates on others, which a chord would cut across.
-    SciPy's PCHIP would take longer to import than a chip takes to detect.
+    On flat speckle GR² is exponential, so its mean over channels is a gamma variable, whose tail
+    says how far the threshold may fall. A network's odds have a heavier tail, which averaging
+    shortens by more, so the same fall keeps it within the rate.
     """
-    upper = bisect_left(knots, place, 1, len(knots) - 1)
+    rate = false_alarms or DEFAULT_FALSE_ALARMS
+    high = table.threshold(speckle, rate)
+    if channels > 1:  # nor may it pass what the table gives for the same place in that tail
+        fall = _fall(channels, rate)
+        high = np.maximum(_raise_odds(high, fall**0.5), table.threshold(speckle, rate**fall))
+    factors = np.exp(np.insert(table.border_rises(speckle), len(table.depths), 0, axis=-1))
+    floor = 0 if false_alarms else threshold_floor(table, speckle, channels)
+    raised = _raise_odds(np.expand_dims(high, -1), factors)
+    return np.maximum(raised, np.expand_dims(floor, -1)).astype(np.float32)
 
-    def chord(end: int) -> np.ndarray:
-        end = min(max(end, 1), len(knots) - 1)
-        return (values[end] - values[end - 1]) / (knots[end] - knots[end - 1])
 
-    step, slope = place - knots[upper - 1], chord(upper)
-    share = step / (knots[upper] - knots[upper - 1])
-    if 0 < share < 1:
-        start, end = (
-            2 * np.maximum(slope * other, 0) / np.where(slope * other > 0, slope + other, 1) - slope
-            for other in (chord(upper - 1), chord(upper + 1))
-        )
-        slope = slope + (1 - share) * ((1 - share) * start - share * end)
-    return values[upper - 1] + step * slope
+def _fall(channels: float, rate: float) -> float:
+    """What the mean of unit exponentials exceeds at `rate`, against one: by Wilson and Hilferty."""
+    many, one = (
+        (1 - 1 / (9 * count) - NormalDist().inv_cdf(rate) / (3 * count**0.5)) ** 3
+        for count in (channels, 1)
+    )
+    return many / one
+
+
+def _raise_odds(threshold: np.ndarray, factor: float | np.ndarray) -> np.ndarray:
+    return threshold / (threshold + (1 - threshold) / factor)
 
 
 def choose_threshold(
-    info: "ModelInfo", speckle: Speckle, false_alarms: float | None = None
+    info: ModelInfo, speckle: Speckle, false_alarms: float | None = None, channels: float = 1
 ) -> float:
-    """The high threshold for a model on a scene with this speckle."""
+    """The high threshold on open ground with this speckle, or an error that says why not."""
     least, most = FALSE_ALARM_RANGE
     if false_alarms is not None and not least <= false_alarms <= most:
         raise UsageError(f"--false-alarms must lie between {least:g} and {most:g}")
-    if info.spec.front_end == "optical":
+    if info.is_optical:
         if false_alarms is not None:
             raise UsageError(f"{info.name} is optical and knows no speckle; use --threshold")
         return OPTICAL_THRESHOLD
-    if info.thresholds is None:
+    if (table := info.own_thresholds) is None:
         raise ModelError(
             f"{info.name} is not calibrated; run `sar-edges calibrate` on it, or pass --threshold"
         )
-    alpha = info.spec.options.get("alpha", DEFAULT_ALPHA)
-    threshold = info.thresholds.threshold(speckle, false_alarms or DEFAULT_FALSE_ALARMS, alpha)
-    if threshold > SATURATED and info.thresholds.threshold(speckle, 1e-3, alpha) > SATURATED:
+    threshold = float(high_thresholds(table, speckle, false_alarms, channels)[-1])
+    if threshold > SATURATED and table.threshold(speckle, 1e-3) > SATURATED:
         raise ModelError(
             f"{info.name} takes flat speckle of {speckle.looks:.0f} looks like this scene's for "
-            "edges; use --model compact, or pass --threshold"
+            "edges; use the default model, or pass --threshold"
         )
-    return threshold if false_alarms else max(threshold, info.thresholds.floor)
+    return threshold
 
 
-def raise_odds(threshold: float | np.ndarray, factor: float | np.ndarray) -> np.ndarray:
-    """The thresholds whose odds are `factor` times as high."""
-    return np.divide(threshold, threshold + (1 - threshold) / factor)
+class Zone(NamedTuple):
+    """The high threshold from a column of the scene's grid on, and the speckle that set it."""
+
+    column: int
+    threshold: float
+    speckle: Speckle | None = None
 
 
-def border_thresholds(
-    info: "ModelInfo", speckle: Speckle, false_alarms: float | None, threshold: float
-) -> dict[int, float]:
-    """The thresholds above a scene's own that its border needs, by the depth that each reaches."""
-    table = info.thresholds
-    if table is None or not table.border:
-        return {}
-    # Where the floor decides, it may be high enough for the border too.
-    needed = min(threshold, table.threshold(speckle, false_alarms or DEFAULT_FALSE_ALARMS))
-    rises = table.border_rises(speckle)
-    raised = raise_odds(needed, np.exp(rises))
-    return {
-        depth: float(high)
-        for depth, high, rise in zip(BORDER_DEPTHS, raised, rises, strict=False)
-        if rise > 0 and high > threshold
-    }
+@dataclass(frozen=True)
+class ThresholdStage:
+    """Gives a scene's pixels their thresholds. With no table, the first zone's holds everywhere."""
+
+    zones: tuple[Zone, ...]
+    table: ThresholdTable | None = None
+    false_alarms: float | None = None
+    independence: float = 1  # what each channel after the first is worth, from 0 to 1
+    texture: Texture | None = None  # the scene's own, if local speckle is to be told from it
+    _known: dict[tuple[Speckle | None, int], np.ndarray] = field(default_factory=dict, repr=False)
+
+    alignment = CELL
+
+    @property
+    def reach(self) -> int:
+        depths = self.table.depths if self.table else ()
+        return max((estimation.LOCAL_REACH if self.texture else 0, *depths))
+
+    def __call__(self, samples: Any, known: np.ndarray, left: int) -> np.ndarray:
+        """A threshold for each square of STEP pixels, in a tile that starts at column `left`.
+
+        All beyond the tile counts as unknown, so within `reach` of a cut the values mean nothing.
+        """
+        if self.table is None:
+            shape = [-(-size // STEP) for size in known.shape[1:]]
+            return np.full(shape, self.zones[0].threshold, np.float32)
+        rings, channels = distance_rings(known, self.table.depths)
+        local = self.texture and estimation.local_speckle(samples, known, self.texture)
+        starts = [zone.column for zone in self.zones[1:]]
+        zone = np.searchsorted(starts, left + STEP * np.arange(rings.shape[1]), "right")
+        thresholds = np.empty(rings.shape, np.float32)
+        counts = [1] if len(known) == 1 else np.unique(channels).tolist()
+        for count in counts:
+            ladders = np.stack([self._ladder(each.speckle, count) for each in self.zones])
+            if local is None:
+                values = ladders.take(zone * ladders.shape[1] + rings)
+            else:
+                departs, kinds = local
+                cells = np.where(departs[..., None], self._ladder(None, count)[kinds], ladders[0])
+                # Where two kinds of speckle meet, the noisier must hold up to its very edge.
+                cells = estimation.neighbourhoods(cells, 0).max(0)
+                down, across = (np.arange(size) // (CELL // STEP) for size in rings.shape)
+                values = cells.take(
+                    (down[:, None] * cells.shape[1] + across) * cells.shape[2] + rings
+                )
+            np.copyto(thresholds, values, where=channels == count)
+        return thresholds
+
+    def _ladder(self, speckle: Speckle | None, count: int) -> np.ndarray:
+        """`high_thresholds` where `count` channels are known. None is all of LOCAL_SPECKLES."""
+        assert self.table is not None
+        if (speckle, count) not in self._known:
+            channels = 1 + self.independence * (count - 1)
+            self._known[speckle, count] = high_thresholds(
+                self.table, speckle or LOCAL_SPECKLES, self.false_alarms, channels
+            )
+        return self._known[speckle, count]
+
+
+def distance_rings(known: np.ndarray, depths: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """For each square of STEP pixels: how many of `depths` lie between it and the nearest edge of
+    a channel's ground, and how many channels it has (at least 1)."""
+    count, height, width = known.shape
+    shape = -(-height // STEP), -(-width // STEP)
+    rings, channels = np.full(shape, len(depths), np.uint8), np.zeros(shape, np.uint16)
+    framed = np.zeros(((shape[0] + 2) * STEP, (shape[1] + 2) * STEP), np.uint8)
+    for channel in known:
+        framed[STEP : STEP + height, STEP : STEP + width] = channel
+        # Four flags make a word, and this product adds them up in its top byte.
+        words = framed.view(np.uint32).reshape(shape[0] + 2, STEP, -1).sum(1, np.uint32)
+        near = words * np.uint32(0x01010101) >> 24 <= STEP**2 - HOLE_PIXELS
+        present = ~near[1:-1, 1:-1]
+        ring, reached = np.zeros(shape, np.uint8), 0
+        for depth in depths:
+            step, reached = depth // STEP - reached, depth // STEP
+            for view in (near, near.T):
+                view[step:] |= view[:-step]
+                view[:-step] |= view[step:]
+            ring += ~near[1:-1, 1:-1]
+        np.minimum(rings, ring, out=rings, where=present | (count == 1))
+        channels += present
+    rings[channels == 0] = 0
+    return rings, channels.clip(1)

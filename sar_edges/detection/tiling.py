@@ -1,4 +1,4 @@
-"""Where tiles lie, and how large they are. Opens no file and touches no pixel."""
+"""Where tiles lie. Opens no file and touches no pixel."""
 
 import math
 from dataclasses import dataclass
@@ -33,6 +33,12 @@ class Tile(NamedTuple):
         return Window(left, top, right - left, bottom - top)
 
     @property
+    def window(self) -> Window:
+        """What the tile gives."""
+        (top, bottom, _, _), (left, right, _, _) = self
+        return Window(left, top, right - left, bottom - top)
+
+    @property
     def core(self) -> tuple[slice, slice]:
         return self.rows.core, self.columns.core
 
@@ -52,37 +58,37 @@ class Axis:
         return Axis(max(self.start - reach, 0), min(self.stop + reach, self.size), self.size)
 
     def split(self, side: int, margin: int, alignment: int = 1) -> list[Span]:
-        """The fewest even spans of at most about `side`, whose contexts are aligned."""
-        first = self.start // alignment
-        cells = math.ceil(self.stop / alignment) - first
-        count = math.ceil(cells / max(side // alignment, 1))
-        cuts = [(first + cells * index // count) * alignment for index in range(1, count)]
-        bounds = [self.start, *cuts, self.stop]
-        return [self._span(*ends, margin, alignment) for ends in pairwise(bounds)]
+        """The fewest spans whose aligned contexts are at most `side` and two margins long.
+
+        The contexts have one length, once the scene's end is padded to the alignment.
+        """
+        margin, longest = round_up(margin, alignment), max(side // alignment, 1) * alignment
+        _, _, low, high = self.span(self.start, self.stop, margin, alignment)
+        inner = round_up(high, alignment) - low - 2 * margin
+        if inner <= longest:
+            return [Span(self.start, self.stop, low, high)]
+        step = round_up(math.ceil(inner / math.ceil(inner / longest)), alignment)
+        lows = [*range(low, low + inner - step, step), low + inner - step]
+        cuts = [self.start, *(each + margin + step for each in lows[:-1]), self.stop]
+        return [
+            Span(start, stop, first, min(first + step + 2 * margin, self.size))
+            for first, (start, stop) in zip(lows, pairwise(cuts), strict=True)
+        ]
 
     def overlapping(self, side: int, overlap: int, margin: int, alignment: int) -> list[Span]:
         """Spans that run `overlap` into the next, on a grid that is fixed to the scene."""
         starts = range(0, max(self.size - overlap, 1), side)
         return [
-            self._span(start, min(start + side + overlap, self.size), margin, alignment)
+            self.span(start, min(start + side + overlap, self.size), margin, alignment)
             for start in starts
             if start < self.stop and start + side + overlap > self.start
         ]
 
-    def _span(self, start: int, stop: int, margin: int, alignment: int) -> Span:
+    def span(self, start: int, stop: int, margin: int, alignment: int) -> Span:
+        """Some pixels with their aligned context, as far as the scene has any."""
         low = max(start - margin, 0) // alignment * alignment
         return Span(start, stop, low, min(round_up(stop + margin, alignment), self.size))
 
 
 def round_up(count: int, multiple: int) -> int:
     return count + -count % multiple
-
-
-def tile_shape(pixels: int, band_rows: int, margin: int) -> tuple[int, int]:
-    """The rows and columns of a tile that reads about `pixels`, in a band of at most `band_rows`.
-
-    A square wastes the least on margins. Where the band is too low for one, the tile is wider.
-    """
-    least = max(margin, 32)
-    rows = max(min(math.isqrt(pixels) - 2 * margin, band_rows), least)
-    return rows, max(pixels // (rows + 2 * margin) - 2 * margin, least)

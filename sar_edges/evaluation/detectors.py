@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from sar_edges.detection.runners import choose_device
+from sar_edges.detection.devices import choose_device
 from sar_edges.detection.settings import Settings
 from sar_edges.detection.thinning import suppress
 from sar_edges.errors import InputError, ModelError

@@ -1,12 +1,10 @@
 """The models that come with the package, and those that can be trained."""
 
+from importlib.util import find_spec
 from typing import Any
-
-import torch
 
 from sar_edges.models.architectures import ARCHITECTURES
 from sar_edges.models.metadata import DEFAULT_MODEL, bundled_names, model_info
-from sar_edges.models.model import build_model
 from sar_edges.models.spec import ModelSpec
 
 
@@ -29,19 +27,27 @@ def bundled_models() -> list[dict[str, Any]]:
 
 
 def trainable_models() -> list[dict[str, Any]]:
-    """Each network's optical and GR- form, with its parameters at width 1."""
+    """Each network's optical and GR- form, with its parameters at width 1 if torch is there."""
     specs = {"joint": ModelSpec("joint", "phase-ratio"), "compact": ModelSpec("compact", "ratio")}
     for name in ARCHITECTURES:
         if name not in specs:
             specs |= {name: ModelSpec(name, "optical"), f"gr-{name}": ModelSpec(name, "gr")}
+    return [
+        {
+            "name": name,
+            "bundled": False,
+            "architecture": spec.architecture,
+            "front_end": spec.front_end,
+            "parameters": _count_parameters(spec) if find_spec("torch") else None,
+        }
+        for name, spec in specs.items()
+    ]
+
+
+def _count_parameters(spec: ModelSpec) -> int:
+    import torch
+
+    from sar_edges.models.model import build_model
+
     with torch.device("meta"):
-        return [
-            {
-                "name": name,
-                "bundled": False,
-                "architecture": spec.architecture,
-                "front_end": spec.front_end,
-                "parameters": sum(each.numel() for each in build_model(spec).parameters()),
-            }
-            for name, spec in specs.items()
-        ]
+        return sum(each.numel() for each in build_model(spec).parameters())

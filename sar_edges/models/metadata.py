@@ -1,16 +1,19 @@
 """Finding a weights file and reading what it says of itself. Imports no torch."""
 
 import json
+import os
 from dataclasses import asdict, dataclass, field, replace
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from typing import Any, get_args
 
+import numpy as np
 from safetensors import SafetensorError, safe_open
+from safetensors.numpy import load_file
 
-from sar_edges.detection.thresholds import ThresholdTable
 from sar_edges.errors import ModelError, UsageError
-from sar_edges.models.spec import FrontEndName, ModelSpec, gr_reach
+from sar_edges.models.spec import DEFAULT_ALPHA, FrontEndName, ModelSpec, gr_reach
+from sar_edges.models.thresholds import ThresholdTable
 
 FORMAT_VERSION = 2  # version 1 lacks only `thresholds.border`
 METADATA_KEY = "sar_edges"
@@ -19,6 +22,9 @@ DEFAULT_MODEL = "compact"
 ALPHA_RANGE = (1.0, 32.0)
 MAX_MARGIN = 2048
 MAX_WIDTH = 8.0
+SCALE_SUFFIX = ":scale"  # after a kernel's name: what its whole numbers are multiplied by
+# The networks that work at a fraction of the image's size, with their bytes of memory for a pixel.
+LIGHT_NETWORKS = {"compact": 64, "joint": 40}
 
 
 @dataclass(frozen=True)
@@ -35,6 +41,43 @@ class ModelInfo:
     thresholds: ThresholdTable | None = None
     recipe: dict[str, Any] = field(default_factory=dict)
     scores: dict[str, float] = field(default_factory=dict)
+    module: Any = None  # the `EdgeModel`, where the weights are in memory and not at `path`
+
+    @property
+    def is_ratio(self) -> bool:
+        """Whether it is the ratio operator alone, with no network."""
+        return self.spec.architecture == "gr"
+
+    @property
+    def is_optical(self) -> bool:
+        return self.spec.front_end == "optical"
+
+    @property
+    def is_light(self) -> bool:
+        return self.spec.architecture in LIGHT_NETWORKS
+
+    @property
+    def pixel_bytes(self) -> int:
+        """The memory that it works in, roughly."""
+        if self.is_ratio:
+            return 24
+        if self.is_light:
+            wider = 2 if "widths" in self.spec.options else 1
+            return round(LIGHT_NETWORKS[self.spec.architecture] * max(self.spec.width, 1) * wider)
+        return round(max(2400 * self.spec.width, 300))
+
+    @property
+    def blended_side(self) -> int | None:
+        """The side of what it sees at once, if its result depends on that."""
+        if self.spec.architecture == "edter":  # as near its training crops as can be
+            return self.spec.options.get("crop", 320)
+        return None if self.tile_independent else 576 + 2 * (self.margin + -self.margin % 16)
+
+    @cached_property
+    def own_thresholds(self) -> ThresholdTable | None:
+        """The table at this model's α, where the file's covers several."""
+        alpha = self.spec.options.get("alpha", DEFAULT_ALPHA)
+        return self.thresholds and self.thresholds.at_scale(alpha)
 
     @property
     def name(self) -> str:
@@ -42,8 +85,8 @@ class ModelInfo:
 
     def to_metadata(self) -> dict[str, str]:
         """The header of a weights file."""
-        fields = {"format_version": FORMAT_VERSION, **asdict(self)}
-        del fields["path"]
+        fields = {"format_version": FORMAT_VERSION, **asdict(replace(self, module=None))}
+        del fields["path"], fields["module"]
         return {METADATA_KEY: json.dumps(fields, separators=(",", ":"), default=str)}
 
 
@@ -66,18 +109,45 @@ def model_path(model: str | Path) -> Path:
     return path
 
 
-def model_info(model: str | Path = DEFAULT_MODEL, alpha: float | None = None) -> ModelInfo:
-    """Describe a model. `alpha` sets the scale of `gr`."""
-    path = model_path(model)
-    status = path.stat()
-    info = _read_info(path, (status.st_ino, status.st_mtime_ns, status.st_size))
+def model_info(model: Any = DEFAULT_MODEL, alpha: float | None = None) -> ModelInfo:
+    """Describe a bundled model, a weights file or an `EdgeModel`. `alpha` is the scale of `gr`."""
+    if isinstance(model, str | os.PathLike):
+        path = model_path(model if isinstance(model, str) else Path(model))
+        status = path.stat()
+        info = _read_info(path, (status.st_ino, status.st_mtime_ns, status.st_size))
+    elif hasattr(model, "front_end"):
+        from sar_edges.models.weights import describe
+
+        info = describe(model, Path(f"{model.spec.architecture} (in memory)"))
+        if info.is_ratio:  # it has no weights
+            return model_info("gr", alpha or model.spec.options.get("alpha"))
+        info = replace(info, thresholds=model.thresholds, module=model)
+    else:
+        raise UsageError(
+            f"a model is a name, a weights file or what load_model gives, not {type(model)}"
+        )
     if alpha is None:
         return info
-    if info.spec.architecture != "gr":
+    if not info.is_ratio:
         raise UsageError(f"--alpha sets the scale of --model gr; {info.name} has none")
     if not ALPHA_RANGE[0] <= alpha <= ALPHA_RANGE[1]:
         raise UsageError("--alpha must lie between {:g} and {:g}".format(*ALPHA_RANGE))
     return replace(info, spec=replace(info.spec, options={"alpha": alpha}), margin=gr_reach(alpha))
+
+
+def read_tensors(path: Path) -> dict[str, np.ndarray]:
+    """The tensors of a weights file, with kernels in float32 however they were stored."""
+    try:
+        tensors = load_file(path)
+    except (SafetensorError, TypeError) as error:
+        raise ModelError(f"the tensors in {path} cannot be read; get a fresh copy") from error
+    for name in [name for name in tensors if name.endswith(SCALE_SUFFIX)]:
+        scale, kernel = tensors.pop(name), name.removesuffix(SCALE_SUFFIX)
+        if kernel in tensors and scale.shape[:1] == tensors[kernel].shape[:1]:
+            tensors[kernel] = tensors[kernel] * scale
+    if not all(np.isfinite(tensor).all() for tensor in tensors.values()):
+        raise ModelError(f"{path} holds weights that are not finite; train it again")
+    return {name: tensor.astype(np.float32, copy=False) for name, tensor in tensors.items()}
 
 
 @lru_cache(maxsize=16)

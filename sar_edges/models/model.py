@@ -13,6 +13,7 @@ from sar_edges.models.front_ends import FRONT_ENDS, FrontEnd, GradientByRatio
 from sar_edges.models.joint import Joint
 from sar_edges.models.network import Network
 from sar_edges.models.spec import DEFAULT_ALPHA, ModelSpec
+from sar_edges.models.thresholds import ThresholdTable
 
 
 class GrAlone(Network):
@@ -35,6 +36,7 @@ class EdgeModel(nn.Module):
     def __init__(self, spec: ModelSpec, front_end: FrontEnd, network: Network) -> None:
         super().__init__()
         self.spec = spec
+        self.thresholds: ThresholdTable | None = None  # from its weights file
         self.front_end = front_end
         self.network = network
         self.alignment = math.lcm(front_end.alignment, network.alignment)
@@ -43,6 +45,10 @@ class EdgeModel(nn.Module):
     def for_inference(self) -> "EdgeModel":
         """The same detector, with its network frozen and made faster. This one is left as it is."""
         return type(self)(self.spec, self.front_end, self.network.for_inference()).eval()
+
+    def graph_inputs(self, image: Tensor, valid: Tensor) -> dict[str, tuple[Tensor, ...]]:
+        """The methods that detection runs as graphs, with their inputs for an example image."""
+        return {"forward": (image, valid)}
 
     def features(self, image: Tensor, valid: Tensor) -> Tensor:
         """The network's input, for a size that is a multiple of `alignment`."""

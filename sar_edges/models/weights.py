@@ -1,5 +1,6 @@
 """Saving and loading models as safetensors."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -7,19 +8,37 @@ import torch
 from safetensors.torch import load_file, save
 from torch import Tensor
 
-from sar_edges.detection.thresholds import ThresholdTable
 from sar_edges.errors import ModelError
 from sar_edges.files import atomic_output
-from sar_edges.models.metadata import DEFAULT_MODEL, ModelInfo, model_info
+from sar_edges.models.metadata import (
+    DEFAULT_MODEL,
+    SCALE_SUFFIX,
+    ModelInfo,
+    model_info,
+    read_tensors,
+)
 from sar_edges.models.model import EdgeModel, build_model
+from sar_edges.models.thresholds import ThresholdTable
 
 Storage = Literal["float32", "float16", "int8"]
-SCALE_SUFFIX = ":scale"
 
 
 def suppression_radius(model: EdgeModel) -> int:
     """How far suppression looks across a ridge: GR's ridges are broad, a network's are not."""
     return 3 if model.spec.architecture == "gr" else 1
+
+
+def describe(model: EdgeModel, path: Path) -> ModelInfo:
+    """What a weights file would say of a model's shape."""
+    return ModelInfo(
+        path=path,
+        spec=model.spec,
+        margin=model.margin,
+        alignment=model.alignment,
+        tile_independent=model.network.tile_independent,
+        suppression_radius=suppression_radius(model),
+        parameters=sum(parameter.numel() for parameter in model.parameters()),
+    )
 
 
 def save_model(
@@ -33,17 +52,8 @@ def save_model(
     overwrite: bool = False,
 ) -> None:
     """Write a weights file that holds all that is needed to rebuild and run the model."""
-    info = ModelInfo(
-        path=Path(path),
-        spec=model.spec,
-        margin=model.margin,
-        alignment=model.alignment,
-        tile_independent=model.network.tile_independent,
-        suppression_radius=suppression_radius(model),
-        parameters=sum(parameter.numel() for parameter in model.parameters()),
-        thresholds=thresholds,
-        recipe=recipe or {},
-        scores=scores or {},
+    info = replace(
+        describe(model, Path(path)), thresholds=thresholds, recipe=recipe or {}, scores=scores or {}
     )
     tensors: dict[str, Tensor] = {}
     for name, tensor in model.network.state_dict().items():
@@ -52,23 +62,22 @@ def save_model(
         partial.write_bytes(save(tensors, info.to_metadata()))
 
 
-def load_model(model: str | Path = DEFAULT_MODEL, alpha: float | None = None) -> EdgeModel:
+def load_model(
+    model: str | Path | ModelInfo = DEFAULT_MODEL, alpha: float | None = None
+) -> EdgeModel:
     """A bundled model or a weights file, on the CPU, in float32 and in evaluation mode."""
-    info = model_info(model, alpha)
-    tensors = load_file(info.path)
-    for name in [name for name in tensors if name.endswith(SCALE_SUFFIX)]:
-        scale, kernel = tensors.pop(name), name.removesuffix(SCALE_SUFFIX)
-        if kernel in tensors and scale.shape[:1] == tensors[kernel].shape[:1]:
-            tensors[kernel] = tensors[kernel] * scale
+    info = model if isinstance(model, ModelInfo) else model_info(model, alpha)
+    if info.module is not None:
+        return info.module
+    tensors = {name: torch.from_numpy(array) for name, array in read_tensors(info.path).items()}
     # Compare shapes before allocating: the metadata may claim a far larger network than the file.
     with torch.device("meta"):
         expected = build_model(info.spec).network.state_dict()
     if _shapes(expected) != _shapes(tensors):
         raise ModelError(f"the tensors in {info.path} do not fit its metadata; get a fresh copy")
-    if not all(tensor.isfinite().all() for tensor in tensors.values()):
-        raise ModelError(f"{info.path} holds weights that are not finite; train it again")
     loaded = build_model(info.spec)
     loaded.network.load_state_dict(tensors)
+    loaded.thresholds = info.thresholds
     return loaded.eval()
 
 

@@ -141,7 +141,7 @@ def _finish(
                 tensor.lerp_(start[name], recipe.model.retained)
     thresholds, settings = None, recipe.run
     if settings.calibration_pixels != 0 and model.spec.front_end != "optical":
-        from sar_edges.detection import calibration  # loads numba
+        from sar_edges.training import calibration  # loads numba
 
         pixels = settings.calibration_pixels or calibration.DEFAULT_PIXELS
         floor = settings.calibration_floor

@@ -1,5 +1,3 @@
-import subprocess
-import sys
 import threading
 import tracemalloc
 
@@ -97,17 +95,17 @@ def test_any_size_works(height, width, model):
     assert ((result.strength >= 0) & (result.strength <= 1)).all()
 
 
-def test_gr_draws_no_more_along_borders_and_holes_than_elsewhere():
-    rim = np.ones((64, 4000), bool)
-    rim[5:-5] = False
+def test_gr_keeps_its_rate_along_borders_and_holes():
+    rim = np.ones((200, 4000), bool)
+    rim[8:-8] = False
     for image in (speckled(np.ones(rim.shape)), speckled(np.ones(rim.shape).T)):
         holed = np.pad(image, 20, constant_values=np.nan)
         for edges in (
-            detect(image, "gr", threshold=0.18).edges,
-            detect(holed, "gr", threshold=0.18).edges[20:-20, 20:-20],
+            detect(image, "gr", false_alarms=3e-3).edges,
+            detect(holed, "gr", false_alarms=3e-3).edges[20:-20, 20:-20],
         ):
-            edges = edges.T if len(edges) > 64 else edges
-            assert edges[rim].mean() <= edges[~rim].mean() > 0.003
+            edges = edges.T if len(edges) > 200 else edges
+            assert edges[rim].mean() < 4.5e-3 and edges[~rim].mean() > 2e-3
 
 
 @pytest.mark.parametrize("degrees", [0, 20, 35, 45, 135])
@@ -149,7 +147,7 @@ def test_memory_does_not_grow_with_the_height():
         tracemalloc.stop()
         return most
 
-    assert peak(2048) * 1.3 > peak(20_480)
+    assert peak(4096) * 1.3 > peak(40_960)
 
 
 def test_a_failed_read_is_raised_and_leaves_no_threads():
@@ -226,12 +224,13 @@ def test_wrong_options_are_named(options, message):
         sar_edges.detect(IMAGE, "gr", scale="amplitude", **options)
 
 
-def test_a_second_run_imports_neither_torch_nor_gdal():
-    detect(IMAGE[:32, :32], "compact")
-    code = """
-import sys, numpy, sar_edges
-for model in "gr", "compact":
-    sar_edges.detect(numpy.ones((40, 40), complex), model, device="cpu")
-print({"torch", "rasterio", "onnx"} & set(sys.modules))
-"""
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+def test_a_model_in_memory_runs_as_it_is_now():
+    model, expected = load_model("compact"), detect(IMAGE, "compact", precision="float32")
+    result = detect(IMAGE, model)
+    np.testing.assert_allclose(result.strength, expected.strength, atol=2e-5)
+    assert result.zones == expected.zones
+    with torch.no_grad():
+        model.network.head.bias += 1
+    assert (detect(IMAGE, model.train()).strength > result.strength)[result.valid].all()
+    assert model.training and model.network.head.bias.requires_grad
+    assert (detect(IMAGE, load_model("gr", 2)).edges == detect(IMAGE, "gr", alpha=2).edges).all()

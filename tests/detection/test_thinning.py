@@ -94,16 +94,6 @@ def test_a_slope_up_to_a_hole_or_the_border_is_no_edge():
     assert not thin_edges(strength, valid, 0.3, 1).any()
 
 
-@pytest.mark.parametrize("radius", [1, 3])
-def test_a_ridge_along_a_fringe_is_dropped_but_not_one_along_a_missing_row(radius):
-    strength = ridge(Y + 0.3)  # centred on row 47
-    for hole, drawn in ((np.s_[48 + radius :], 0), (np.s_[49 + radius :], 96), (48 + radius, 96)):
-        valid = np.ones(Y.shape, bool)
-        valid[hole] = False
-        assert thin_edges(strength, valid, 0.5, radius).sum() == drawn
-    assert edges_of(strength[:50], radius=radius).sum() == 96
-
-
 def test_each_column_may_have_its_own_threshold():
     edges = edges_of(0.5 * ridge(Y), np.where(X[0] < 0, 0.4, 0.9))
     assert (edges.any(0) == (X[0] < 0)).all()

@@ -12,7 +12,7 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 import sar_edges
-from sar_edges.detection.thresholds import border_thresholds, choose_threshold
+from sar_edges.detection.thresholds import choose_threshold
 from sar_edges.errors import ModelError, OutputError, SarEdgesError, UsageError
 from sar_edges.models.metadata import METADATA_KEY, bundled_names, model_info
 from sar_edges.models.model import build_model
@@ -79,7 +79,7 @@ def test_version_1_which_has_no_border_opens_whole(saved, tmp_path):
     image = speckled(np.ones((90, 90)))
     result, now = (sar_edges.detect(image, path, scale="amplitude") for path in (old, saved))
     assert result.zones == now.zones and (result.strength == now.strength).all()
-    assert border_thresholds(model_info(old), Speckle(), 1e-3, 0.01) == {}
+    assert model_info(old).thresholds.depths == ()
 
 
 @pytest.mark.parametrize(("key", "value"), [("widths", [8, 10**7]), ("encoder", [0, 10**9])])

@@ -9,11 +9,12 @@ from safetensors.numpy import load_file
 from scipy.interpolate import PchipInterpolator
 
 import sar_edges
-from sar_edges.detection import calibration
-from sar_edges.detection.thresholds import _interpolate, choose_threshold
+from sar_edges.detection.thresholds import choose_threshold
 from sar_edges.errors import ModelError, UsageError
 from sar_edges.models.metadata import model_info
+from sar_edges.models.thresholds import _interpolate
 from sar_edges.speckle import Speckle
+from sar_edges.training import calibration
 
 SPECKLES = st.builds(Speckle, st.floats(1, 1000), st.floats(0, 0.95), st.floats(0, 0.95))
 

@@ -177,7 +177,7 @@ def test_the_best_checkpoint_is_the_one_kept(folder, tmp_path, monkeypatch):
 
 
 def test_validation_by_ods_and_calibration(folder, tmp_path, monkeypatch):
-    from sar_edges.detection import calibration
+    from sar_edges.training import calibration
 
     monkeypatch.setattr(
         calibration, "SPECKLES", {key: values[:2] for key, values in calibration.SPECKLES.items()}
