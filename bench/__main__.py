@@ -11,6 +11,7 @@ from bench.inputs import Inputs
 from bench.measure import Row, print_table
 from bench.networks import BSDS, msmsfnet, train
 from bench.outputs import cog
+from bench.regions import segment
 from bench.scenes import SceneBench
 from bench.simulate import measure
 
@@ -25,7 +26,9 @@ def simulate(folder: Path, quick: bool) -> Iterator[Row]:
 
 
 SCENE_ROWS = ["default", "gr", "formats", "outputs", "product", "scaling", "cores", "chip", "chips"]
-OTHER_ROWS = {function.__name__: function for function in (cog, msmsfnet, simulate, train, gpu)}
+OTHER_ROWS = {
+    function.__name__: function for function in (cog, segment, msmsfnet, simulate, train, gpu)
+}
 
 
 def main(words: list[str] | None = None) -> None:

@@ -46,6 +46,15 @@ class Inputs:
             "amplitude.tif", lambda path: self._repeat(path, abs(self.rows), "float32")
         )
 
+    def amplitude_crop(self, shape: tuple[int, int]) -> Path:
+        """The top left corner of `amplitude`."""
+
+        def make(path: Path) -> None:
+            with _create(path, shape, "float32") as tiff:
+                tiff.write(abs(self.rows[np.arange(shape[0]) % len(self.rows), : shape[1]]), 1)
+
+        return self._made("amplitude{}x{}.tif".format(*shape), make)
+
     def product(self, swaths: int) -> Path:
         """A SAFE folder in which each sub-swath has the pixels of `swath`."""
         layout = replace(self.layout, swaths=("IW1", "IW2", "IW3")[:swaths])

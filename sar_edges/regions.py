@@ -2,6 +2,7 @@
 
 from collections.abc import Generator, Sequence
 from contextlib import closing
+from io import BytesIO
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -22,7 +23,7 @@ from sar_edges.strip import Strip
 if TYPE_CHECKING:
     from sar_edges.outputs.features import FeatureTable
 
-_PIXEL_BYTES = 12  # labels, validity, the amplitude for pictures, and the graph
+_PIXEL_BYTES = 12  # labels, validity, the amplitude for pictures, and the basins
 
 
 class Regions(Maps):
@@ -88,5 +89,7 @@ def segment(source: Source, model: Any = DEFAULT_MODEL, **options: Any) -> Regio
                 yield strip
 
         with closing(strips()) as stream:
-            partition = segment_strips(scene, stream, plan, job.regions, job.settings.threads)
+            partition = segment_strips(
+                scene, stream, plan, job.regions, BytesIO(), job.settings.threads
+            )
         return Regions(source, scene, job, plan, partition, amplitude)

@@ -1,5 +1,7 @@
 """Dividing scenes into regions."""
 
+from io import BytesIO
+
 import geopandas
 import numpy as np
 import pytest
@@ -14,6 +16,7 @@ from skimage.measure import label
 
 import sar_edges
 from sar_edges.detection.regions import segmentation
+from sar_edges.detection.regions.merging import Scale
 from sar_edges.detection.regions.options import RegionOptions
 from sar_edges.errors import UsageError
 from sar_edges.partition import Runs
@@ -42,7 +45,9 @@ def lake():
     return clean
 
 
-@given(st.integers(1, 40), st.integers(1, 40), st.integers(1, 9), st.integers(1, 9), st.integers(0, 99))
+@given(
+    st.integers(1, 40), st.integers(1, 40), st.integers(1, 9), st.integers(1, 9), st.integers(0, 99)
+)
 def test_neither_bands_nor_strips_change_the_regions(height, width, band, strip, seed):
     rng = np.random.default_rng(seed)
     strength = np.float32(rng.integers(0, 4, (height, width)) / 4)  # with ties and plateaus
@@ -61,8 +66,8 @@ def test_neither_bands_nor_strips_change_the_regions(height, width, band, strip,
         ):
             patch.setattr(segmentation, "BAND_PIXELS", 0)
             patch.setattr(segmentation, "MIN_BAND_ROWS", band_rows)
-            patch.setattr(segmentation, "merge_level", lambda *_: 0.3)
-            return segmentation.segment_strips(scene, strips, None, RegionOptions())
+            patch.setattr(segmentation, "scale_of", lambda *_: Scale(0.0, 0.2))
+            return segmentation.segment_strips(scene, strips, None, RegionOptions(), BytesIO())
 
     whole, cut = divide(height, height), divide(band, strip)
     labels = whole.runs.image()
@@ -161,7 +166,9 @@ def test_bad_options_are_refused(options, message):
 def product(tmp_path_factory):
     """A calibrated coast at -26 and -14 dB."""
     path = tmp_path_factory.mktemp("regions") / "coast.SAFE"
-    write_product(path, Layout(bursts=2, samples=400), lambda rows, cols: 25 + 75 * (cols + rows > 300))
+    write_product(
+        path, Layout(bursts=2, samples=400), lambda rows, cols: 25 + 75 * (cols + rows > 300)
+    )
     vectors = "".join(
         f"<calibrationVector><line>{line}</line><pixel>0 2000</pixel>"
         "<sigmaNought>500 500</sigmaNought></calibrationVector>"
@@ -176,7 +183,9 @@ def product(tmp_path_factory):
 
 
 def test_a_products_levels_are_sigma_nought_and_its_areas_true(product):
-    frame = geopandas.GeoDataFrame(table := sar_edges.segment(product).polygons("utm"), crs=table.crs)
+    frame = geopandas.GeoDataFrame(
+        table := sar_edges.segment(product).polygons("utm"), crs=table.crs
+    )
     assert frame.mean_db.tolist() == pytest.approx([-26, -14], abs=0.3)
     assert frame.area_m2.tolist() == pytest.approx(frame.area.tolist(), rel=0.005)
 

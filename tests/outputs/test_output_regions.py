@@ -88,7 +88,9 @@ def test_polygons_tile_the_ground_and_hold_their_own_pixels(shape, seed, smooth,
 
 def test_a_straight_border_has_few_points():
     rows, cols = np.indices((40, 60))
-    shapes = polygon_table(scene((40, 60)), partition_of(1 + (3 * rows > 2 * cols - 20)))["geometry"]
+    shapes = polygon_table(scene((40, 60)), partition_of(1 + (3 * rows > 2 * cols - 20)))[
+        "geometry"
+    ]
     assert shapely.get_num_coordinates(shapely.line_merge(shapes[0] & shapes[1])) <= 10  # of 83
 
 

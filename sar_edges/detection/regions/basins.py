@@ -69,7 +69,7 @@ def find_basins(band: Band, areas: PixelAreas) -> Basins:
         Rim(runs.image(row, row + 1)[0], strength[row].copy(), out)
         for row, out in zip((0, len(lower) - 1), drains, strict=True)
     )
-    return Basins(runs, Graph(graph.sums, graph.pairs.copy(), graph.borders.copy()), first, last)
+    return Basins(runs, graph, first, last)
 
 
 @kernel

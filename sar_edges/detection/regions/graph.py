@@ -1,6 +1,5 @@
 """Regions and the borders between them, and joining them."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -50,8 +49,7 @@ class Graph:
 
     def around(self, column: int) -> np.ndarray:
         """Each region's sum of a column of `borders`."""
-        sides: Sequence[np.ndarray] = list(self.pairs.T)
-        return np.sum([np.bincount(side, self.borders[:, column], len(self)) for side in sides], 0)
+        return np.bincount(self.pairs.ravel(), self.borders[:, column].repeat(2), len(self))
 
 
 @kernel

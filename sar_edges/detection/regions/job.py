@@ -39,6 +39,9 @@ class RegionJob(JobOptions):
         threads = self.settings.threads
         with open_destinations(outputs, scene, threads) as destinations:
             files = RegionFiles(destinations)
-            partition = segment_strips(scene, seen_by_pictures(), plan, self.regions, threads)
+            with destinations[0].reporting(), destinations[0].spool() as spool:
+                partition = segment_strips(
+                    scene, seen_by_pictures(), plan, self.regions, spool, threads
+                )
             files.write(partition)
         return {"regions": len(partition)}

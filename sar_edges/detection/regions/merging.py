@@ -7,24 +7,42 @@ and the border is under the level. The work is whole passes over arrays, and the
 depend on the order of the regions.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from sar_edges.compiled import kernel
+from sar_edges.detection.plan import Plan
 from sar_edges.detection.regions.graph import AREA, LENGTH, PIXELS, STRENGTH, Graph
 
-CONTRAST_WEIGHT = 0.05  # the strength that a dB of contrast is worth
-FULL_CONTRAST = 2.0  # in dB; more adds nothing, or a bright target would outweigh any edge
+FULL_CONTRAST = 2.0  # in dB; a border with less counts for less
+CONTRAST_ALLOWANCE = 0.5  # in dB; so that a strong line can part two fields of one shade
 USUAL_SIZE = 300.0  # in pixels; a border between such regions is as salient as it is strong
 FULL_SIZE = 10_000.0  # more adds nothing, so that a wide sea stays whole
 SIZE_POWER = 0.3
 STEPS = 1.4 ** np.arange(-8, 0)  # shares of the level
+LEAST_EXCESS = 0.05  # a share of the strength, which keeps the order of borders in the noise
 
 
-def merge(graph: Graph, level: float) -> None:
+class Scale(NamedTuple):
+    """How to read a model's strength on one scene."""
+
+    noise: float  # the strength of a border that only speckle has made
+    level: float  # the salience under which regions join
+
+
+def scale_of(plan: Plan, merge: float) -> Scale:
+    """A network gives speckle next to no strength. GR gives it half of the threshold."""
+    if plan.info.spec.architecture == "gr":
+        return Scale(0.5 * max(zone.threshold for zone in plan.zones), 0.12 * merge)
+    return Scale(0.0, 0.18 * merge)
+
+
+def merge(graph: Graph, scale: Scale) -> None:
     """Join regions until no border's salience is under the level."""
     for step in STEPS:
-        graph.join(_weakest(graph, salience(graph), step * level))
-    while len(pairs := _weakest(graph, salience(graph), level)):
+        graph.join(_weakest(graph, scale.noise, step * scale.level))
+    while len(pairs := _weakest(graph, scale.noise, scale.level)):
         graph.join(pairs)
 
 
@@ -38,7 +56,7 @@ def absorb(graph: Graph, min_area: float, chosen: np.ndarray) -> np.ndarray:
             areas = graph.sums[:, AREA].copy()
             one, other = graph.pairs.T
             smaller = np.minimum(areas[one], areas[other]) < least
-            pairs = _choose(graph.pairs[smaller], salience(graph)[smaller], areas, np.inf)
+            pairs = _choose(graph.pairs[smaller], salience(graph, 0.0)[smaller], areas, np.inf)
             if not len(pairs):
                 break
             stays = np.ones(len(graph), bool)
@@ -54,20 +72,20 @@ def dissolve(graph: Graph, chosen: np.ndarray) -> np.ndarray:
     return np.bincount(numbers, chosen) > 0
 
 
-def salience(graph: Graph) -> np.ndarray:
+def salience(graph: Graph, noise: float) -> np.ndarray:
     """How much each border stands out, on the scale of the edge strength."""
     db, pixels = graph.db.astype(np.float32), graph.sums[:, PIXELS].astype(np.float32)
-    strength, size = _strength_and_size(graph.pairs, graph.borders, db, pixels)
+    strength, size = _strength_and_size(graph.pairs, graph.borders, db, pixels, noise)
     return np.multiply(strength, np.power(size, np.float32(SIZE_POWER), out=size), out=size)
 
 
-def _weakest(graph: Graph, saliences: np.ndarray, level: float) -> np.ndarray:
-    return _choose(graph.pairs, saliences, graph.sums[:, PIXELS].copy(), level)
+def _weakest(graph: Graph, noise: float, level: float) -> np.ndarray:
+    return _choose(graph.pairs, salience(graph, noise), graph.sums[:, PIXELS].copy(), level)
 
 
 @kernel
 def _strength_and_size(
-    pairs: np.ndarray, borders: np.ndarray, db: np.ndarray, pixels: np.ndarray
+    pairs: np.ndarray, borders: np.ndarray, db: np.ndarray, pixels: np.ndarray, noise: float
 ) -> tuple[np.ndarray, np.ndarray]:
     strength, size = np.empty(len(pairs), np.float32), np.empty(len(pairs), np.float32)
     for index in range(len(pairs)):
@@ -79,7 +97,8 @@ def _strength_and_size(
                 squares, shared = squares + difference * difference, shared + 1
         contrast = min(np.sqrt(squares / np.float32(max(shared, 1))), FULL_CONTRAST)
         mean = borders[index, STRENGTH] / borders[index, LENGTH]
-        strength[index] = mean + CONTRAST_WEIGHT * contrast
+        share = (contrast + CONTRAST_ALLOWANCE) * (1 / (FULL_CONTRAST + CONTRAST_ALLOWANCE))
+        strength[index] = max(mean - noise, LEAST_EXCESS * mean) * np.sqrt(np.float32(share))
         harmonic = pixels[one] * pixels[other] / (pixels[one] + pixels[other])
         size[index] = min(harmonic, FULL_SIZE) * (1 / USUAL_SIZE)
     return strength, size

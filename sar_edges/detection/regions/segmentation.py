@@ -1,33 +1,32 @@
 """From a scene's strips to its regions.
 
-Pixels stream through the watershed band by band, and only its runs and its graph are kept. The
-graph of the whole scene is then merged at once, so no band or tile leaves a mark.
+Pixels stream through the watershed band by band. The graph of the whole scene's basins is then
+merged at once, so no band or tile leaves a mark.
 """
 
-from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import closing
+from typing import IO
 
 import numpy as np
 
 from sar_edges.detection.plan import Plan
 from sar_edges.detection.regions.areas import pixel_areas
-from sar_edges.detection.regions.basins import CONTEXT, Band, Basins, Rim, find_basins
+from sar_edges.detection.regions.basins import CONTEXT, Band, find_basins
 from sar_edges.detection.regions.graph import AREA, LENGTH, PIXELS, STRENGTH, Graph
-from sar_edges.detection.regions.merging import absorb, dissolve, merge
+from sar_edges.detection.regions.merging import absorb, dissolve, merge, scale_of
 from sar_edges.detection.regions.options import RegionOptions
+from sar_edges.detection.regions.stitching import Stitcher
+from sar_edges.errors import InputError
 from sar_edges.outputs.workers import InOrder, Workers
-from sar_edges.partition import LEFT_OUT, NOT_VALID, Partition, Runs
+from sar_edges.partition import LEFT_OUT, Partition
 from sar_edges.scenes import Scene
 from sar_edges.strip import INVALID, Strip
 
+MAX_PIXELS = 10_000_000_000  # their graph takes about 20 GiB
 BAND_PIXELS = 1 << 20
 MIN_BAND_ROWS = 32
 MAX_BANDS_AHEAD = 8  # they keep up with the model on many times as many cores
-
-
-def merge_level(plan: Plan) -> float:
-    return 0.3 if plan.info.spec.architecture != "gr" else max(z.threshold for z in plan.zones)
 
 
 def segment_strips(
@@ -35,28 +34,34 @@ def segment_strips(
     strips: Iterable[Strip],
     plan: Plan,
     options: RegionOptions,
+    spool: IO[bytes],
     threads: int | None = None,
 ) -> Partition:
-    """The regions of a scene's window, from strips that hold their strength and channels."""
+    """The regions of a scene's window, from strips that hold their strength and channels.
+
+    `spool` is an empty file, which grows to about two bytes a pixel.
+    """
+    if (pixels := scene.window.width * scene.window.height) > MAX_PIXELS:
+        raise InputError(
+            f"{scene.name} has {pixels:,} pixels, and segment takes at most {MAX_PIXELS:,}; "
+            "read less with --window, --bounds or --looks"
+        )
     areas = pixel_areas(scene)
-    basins: deque[Basins] = deque()
+    stitcher = Stitcher(spool)
     with closing(Workers.for_scene(scene.window.shape, threads)) as workers:
-        tasks = InOrder(workers, basins.append, min(workers.threads, MAX_BANDS_AHEAD))
+        tasks = InOrder(workers, stitcher.add, min(workers.threads, MAX_BANDS_AHEAD))
         for band in _bands(scene, strips):
             tasks.submit(find_basins, band, areas)
         tasks.finish()
-    bands, graph = _stitch(basins)
-    merge(graph, options.merge * merge_level(plan))
+    graph = stitcher.graph()
+    merge(graph, scale_of(plan, options.merge))
     levels = graph.sums[1:, PIXELS].copy(), graph.db[1:, 0]
     chosen = _select(graph, options)
 
     labels = np.where(chosen, np.cumsum(chosen), LEFT_OUT).astype(np.int32)
-    labels[0] = NOT_VALID
-    labels = labels[graph.owners()]
-    runs = Runs.stacked([band.relabelled(labels[band.labels]) for band in bands])
     sums = graph.sums[chosen]
     return Partition(
-        runs,
+        stitcher.runs(labels[graph.owners()]),
         area=sums[:, AREA] * (1 if areas.in_metres else np.nan),
         pixels=sums[:, PIXELS].astype(np.int64),
         db=graph.db[chosen],
@@ -110,38 +115,3 @@ def _cut(strips: list[Strip], top: int, bottom: int, calibration: np.ndarray | N
         beyond = (above, missing - above), (0, 0)
         strength, valid = np.pad(strength, beyond, "edge"), np.pad(valid, beyond)
     return Band(top, strength, valid, rows("channels", top, bottom), calibration)
-
-
-def _stitch(bands: deque[Basins]) -> tuple[list[Runs], Graph]:
-    """Number the basins of all bands in one series, and join those that a seam has cut."""
-    runs, sums, pairs, borders, cut = [], [], [], [], [np.empty((0, 2), np.int32)]
-    above: Rim | None = None
-    offset = 0
-    while bands:
-        band = bands.popleft()
-        for labels in (band.runs.labels, band.first.labels, band.last.labels, band.graph.pairs):
-            np.add(labels, offset, out=labels, where=labels != NOT_VALID)
-        offset += len(band.graph) - 1
-        runs.append(band.runs)
-        sums.append(band.graph.sums[1:])
-        pairs.append(band.graph.pairs)
-        borders.append(band.graph.borders)
-        if above is not None:
-            across = np.column_stack([above.labels, band.first.labels])
-            valid = (across != NOT_VALID).all(axis=1)
-            strength = np.maximum(above.strength, band.first.strength)[valid]
-            seam = np.column_stack([np.ones_like(strength), strength])
-            pairs.append(across[valid])
-            borders.append(seam)
-            cut.append(across[above.drains | band.first.drains])
-        above = band.last
-    sums.insert(0, np.zeros((1, sums[0].shape[1])))
-    graph = Graph(_emptied_into_one(sums), _emptied_into_one(pairs), _emptied_into_one(borders))
-    graph.join(np.concatenate(cut))
-    return runs, graph
-
-
-def _emptied_into_one(parts: list[np.ndarray]) -> np.ndarray:
-    whole = np.concatenate(parts)
-    parts.clear()
-    return whole
