@@ -79,8 +79,8 @@ def _opacities(values: np.ndarray, cell_side: float) -> np.ndarray:
     """
     counts = np.cumsum(np.bincount(values[values > 0], minlength=256))
     strong = max(_strengths()[np.searchsorted(counts, 0.95 * counts[-1])], _STRONG)
-    power = float(np.clip(np.log2(cell_side), 1, 3))
-    return np.clip(_strengths() / strong, _FAINTEST, 1) ** power * (np.arange(256) > 0)
+    opacity = _FAINTEST + (1 - _FAINTEST) * np.minimum(_strengths() / strong, 1)
+    return opacity ** float(min(1 + np.log2(cell_side), 4)) * (np.arange(256) > 0)
 
 
 def _enlarged(values: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
