@@ -16,8 +16,9 @@ from sar_edges.strip import INVALID, NO_EDGE, STRONGEST
 # The columns of `Chains.pixels`. DEGREE counts a pixel's links. LEFT and RIGHT are amplitudes,
 # both 0 if either is not known.
 COL, ROW, VALUE, DEGREE, LEFT, RIGHT = range(_FIELDS := 6)
-SIDE_REACH = 10  # a side is sampled up to this many pixels from the edge
+_SIDE_REACH = 10  # a side is sampled up to this many pixels from the edge
 _TANGENT = 3  # the pixels before and after one that give the edge's direction there
+_FRACTION = 16  # bits, in the fixed-point positions along a normal
 _STEPS = np.array([(0, 1), (1, 1), (1, 0), (1, -1), (0, -1), (-1, -1), (-1, 0), (-1, 1)])
 _LOWEST_BIT = np.array([(bits & -bits).bit_length() - 1 for bits in range(256)], np.int8)
 
@@ -171,24 +172,29 @@ def _walk(
 def _sample_sides(
     edges: np.ndarray, amplitude: np.ndarray, pixels: np.ndarray, starts: np.ndarray
 ) -> None:
-    """Average the intensity along each pixel's normal, as far as the next edge or nodata.
+    """Average the intensity along the normal, as far as the next edge or nodata.
 
-    The nearest pixel is part of the transition, so it counts only where there is no other.
+    The nearest pixel is part of the transition, so it counts only where there is no other. Pixels
+    share a normal in pairs, as the speckle along two would be much the same.
     """
     for chain in range(len(starts) - 1):
         first, last = starts[chain], starts[chain + 1] - 1
-        for at in range(first, last + 1):
+        for at in range(first, last + 1, 2):
             behind = at - _TANGENT if at - _TANGENT > first else first
             ahead = at + _TANGENT if at + _TANGENT < last else last
-            dx = np.float64(pixels[behind, ROW] - pixels[ahead, ROW])
-            dy = np.float64(pixels[ahead, COL] - pixels[behind, COL])
-            scale = 1 / np.sqrt(dx * dx + dy * dy + 1e-9)
+            dx, dy = (
+                pixels[behind, ROW] - pixels[ahead, ROW],
+                pixels[ahead, COL] - pixels[behind, COL],
+            )
+            scale = (1 << _FRACTION) / np.sqrt(dx * dx + dy * dy + 1e-9)
             for side in range(LEFT, RIGHT + 1):
-                x, y = pixels[at, COL] + 0.5, pixels[at, ROW] + 0.5
+                x = np.int64(2 * pixels[at, COL] + 1) << _FRACTION - 1
+                y = np.int64(2 * pixels[at, ROW] + 1) << _FRACTION - 1
+                across, down = np.int64(dx * scale), np.int64(dy * scale)
                 power, count, nearest = 0.0, 0, -1.0
-                for step in range(SIDE_REACH):
-                    x, y = x + dx * scale, y + dy * scale
-                    row, col = np.uint64(np.int64(y)), np.uint64(np.int64(x))
+                for step in range(_SIDE_REACH):
+                    x, y = x + across, y + down
+                    row, col = np.uint64(y >> _FRACTION), np.uint64(x >> _FRACTION)
                     if edges[row, col] == NO_EDGE:
                         sample = np.float64(amplitude[row, col])
                         if step:
@@ -202,6 +208,8 @@ def _sample_sides(
                     break
                 pixels[at, side] = np.sqrt(power / count) if count else nearest
                 scale = -scale
+            if at < last:
+                pixels[at + 1, LEFT], pixels[at + 1, RIGHT] = pixels[at, LEFT], pixels[at, RIGHT]
 
 
 @kernel

@@ -5,8 +5,6 @@ and arm `2 * i + 1` by its last. Two arms make a good line if it turns little, h
 of one sign, keeps the same ground on its dark side, and goes on for a long way in both directions.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from sar_edges.compiled import kernel
@@ -24,36 +22,38 @@ _FAINT = 0.5  # dB that every pair is credited with, so that shape decides where
 _STRAIGHT, _HAIRPIN = 0.7, -0.9  # cosines of turns
 
 
-@dataclass(frozen=True)
-class _Arms:
-    """What lies along each arm."""
+# What lies along an arm. Its edge value and its two amplitudes are means times the weight, and its
+# reach goes from 0 for a dead end right here to 1 for none.
+_DX, _DY, _VALUE, _LEFT, _RIGHT, _WEIGHT, _REACH = range(_FIELDS := 7)
 
-    heading: np.ndarray  # complex: columns and rows
-    means: np.ndarray  # (3, arms): edge value, and left and right amplitude, times `weight`
-    weight: np.ndarray
-    reach: np.ndarray  # 0 for a dead end right here, to 1 for none
+
+class _Arms:
+    """The arms of a map, given as a table with the columns above."""
+
+    def __init__(self, table: np.ndarray) -> None:
+        self.table = table
+        dx, dy, value, left, right, weight, _ = np.ascontiguousarray(table.T)
+        length = np.sqrt(dx * dx + dy * dy) + 1e-6
+        self._dx, self._dy, self._support = dx / length, dy / length, np.sqrt(value / weight)
+        floor = 1e-3 * (left + right) + 1e-37
+        left, right = (20 * np.log10((side + floor) / weight) for side in (left, right))
+        self._contrast, self._dark = left - right, np.minimum(left, right)
 
     def cosine(self, one: np.ndarray, other: np.ndarray) -> np.ndarray:
         """Of the angle by which a line turns that comes in by one arm and leaves by the other."""
-        product = self.heading[one] * self.heading[other].conj()
-        return -product.real / np.maximum(np.abs(product), 1e-9)
+        return -(self._dx[one] * self._dx[other] + self._dy[one] * self._dy[other])
 
     def fit(self, one: np.ndarray, other: np.ndarray) -> np.ndarray:
         """How well pairs of arms continue each other; 0 where they must not be joined."""
-        value, left, right = self.means / self.weight
-        left, right = (
-            20 * np.log10(side + 1e-3 * (left + right) + 1e-37) for side in (left, right)
-        )
-        contrast, dark = left - right, np.minimum(left, right)
-
+        incoming, outgoing = -self._contrast[one], self._contrast[other]
+        contrast, agree = np.minimum(abs(incoming), abs(outgoing)), incoming * outgoing >= 0
+        shift = abs(self._dark[one] - self._dark[other])
+        sides = _FAINT + agree * contrast**2 / (contrast + shift + 1e-9)
         cosine = self.cosine(one, other)
-        agreed = np.minimum(np.abs(contrast[one]), np.abs(contrast[other]))
-        opposed = contrast[one] * contrast[other] > 0  # as one of the two is walked backwards
-        shift = np.abs(dark[one] - dark[other])
-        sides = _FAINT + ~opposed * agreed**2 / (agreed + shift + 1e-9)
-        support = np.minimum(value[one], value[other]) ** 0.5
-        allowed = cosine > np.where(opposed & (agreed > 2 * _FAINT), _STRAIGHT, _HAIRPIN)
-        return allowed * sides * support * np.abs((1 + cosine) / 2) ** 1.5
+        allowed = (cosine > _STRAIGHT) | ((cosine > _HAIRPIN) & (agree | (contrast < 2 * _FAINT)))
+        straightness = allowed * (1 + cosine) / 2
+        support = np.minimum(self._support[one], self._support[other])
+        return sides * support * straightness * np.sqrt(straightness)
 
 
 def join(chains: Chains, shape: tuple[int, ...]) -> tuple[Chains, np.ndarray]:
@@ -102,28 +102,26 @@ def _others(places: np.ndarray) -> np.ndarray:
 
 def _own_arms(chains: Chains, steps: np.ndarray, at_border: np.ndarray) -> _Arms:
     """The arms as far as their own chains go. One that leaves the map is no dead end."""
-    ends, onward = chains.ends, np.tile([1, -1], len(chains))
-    offset = chains.pixels[ends + onward * np.minimum(steps, _HEADING)] - chains.pixels[ends]
-    near = chains.rearranged(ends, ends + onward * np.minimum(steps, _NEAR), onward < 0)
-    means = np.add.reduceat(near.pixels, near.starts[:-1]).T[[VALUE, LEFT, RIGHT]] / near.counts
-    weight = np.minimum(steps / _NEAR, 1)
-    reach = np.where(at_border[np.arange(len(ends)) ^ 1], 1, 1 - np.exp(-steps / _FAR))
-    return _Arms(offset[:, COL] + 1j * offset[:, ROW], means * weight, weight, reach)
+    table = np.zeros((len(steps), _FIELDS), np.float32)
+    _describe(chains.pixels, chains.ends, steps, table)
+    table[at_border[np.arange(len(steps)) ^ 1], _REACH] = 1
+    return _Arms(table)
 
 
 def _looking_ahead(own: _Arms, steps: np.ndarray, others: np.ndarray) -> _Arms:
     """The arms, each carried on along its best continuation."""
-    far = np.flatnonzero(others[:, 0] >= 0)
-    onward, arm, arms = others[far], far ^ 1, own
+    far, slot = np.nonzero(others >= 0)
+    onward, arms = others[far, slot], own
+    # How much of each column comes from beyond an arm's own chain
+    shares = np.repeat(1 - own.table[:, _WEIGHT, None], _FIELDS, axis=1)
+    shares[:, :2] = np.maximum(1 - steps / _HEADING, 0)[:, None]
+    shares[:, _REACH] = 1 - own.table[:, _REACH]
     for _ in range(_LOOK_AHEAD):
-        fit = arms.fit(far[:, None], onward) * arms.reach[onward] * (onward >= 0)
-        best, goes_on = onward[np.arange(len(far)), fit.argmax(axis=1)], fit.any(axis=1)
-        heading, means, weight, reach = (np.copy(each) for each in vars(own).values())
-        heading[arm] += goes_on * np.maximum(1 - steps[arm] / _HEADING, 0) * arms.heading[best]
-        means[:, arm] += goes_on * (1 - own.weight[arm]) * arms.means[:, best]
-        weight[arm] += goes_on * (1 - own.weight[arm]) * arms.weight[best]
-        reach[arm] += goes_on * (1 - own.reach[arm]) * arms.reach[best]
-        arms = _Arms(heading, means, weight, reach)
+        fits = np.zeros(others.shape, np.float32)
+        fits[far ^ 1, slot] = arms.fit(far, onward) * arms.table[onward, _REACH]
+        every, best = np.arange(len(others)), fits.argmax(axis=1)
+        beyond = arms.table.take(others[every ^ 1, best], axis=0)
+        arms = _Arms(own.table + beyond * shares * (fits[every, best, None] > 0))
     return arms
 
 
@@ -147,7 +145,8 @@ def _pair(
     pairs = np.concatenate([direct, bridged])
     fits = arms.fit(pairs[:, 0], pairs[:, 1])
     fits[(pairs[:, 0] ^ 1 == pairs[:, 1]) & (pairs[:, 2] < 0)] = np.inf  # a ring always closes
-    order = np.argsort(-fits * arms.reach[pairs[:, :2]].prod(axis=1), kind="stable")
+    reach = arms.table[pairs[:, 0], _REACH] * arms.table[pairs[:, 1], _REACH]
+    order = np.argsort(-fits * reach, kind="stable")
     order = order[: np.count_nonzero(fits)]
     partners, bridges = np.full((2, len(others)), -1)
     crossings = np.zeros(len(others) // 2, np.int64)
@@ -162,6 +161,24 @@ def _pair(
         np.zeros(len(others)),
     )
     return partners, bridges, crossings > 0
+
+
+@kernel
+def _describe(pixels: np.ndarray, ends: np.ndarray, steps: np.ndarray, table: np.ndarray) -> None:
+    for arm in range(len(ends)):
+        start, backwards = ends[arm], arm & 1
+        onward, near = 1 - 2 * backwards, steps[arm] if steps[arm] < _NEAR else _NEAR
+        ahead = start + onward * (near if near < _HEADING else _HEADING)
+        table[arm, _DX] = pixels[ahead, COL] - pixels[start, COL]
+        table[arm, _DY] = pixels[ahead, ROW] - pixels[start, ROW]
+        value = left = right = 0.0
+        for step in range(1, near + 1):
+            at = start + onward * step
+            value += pixels[at, VALUE]
+            left, right = left + pixels[at, LEFT + backwards], right + pixels[at, RIGHT - backwards]
+        table[arm, _VALUE], table[arm, _WEIGHT] = value / _NEAR, near / _NEAR
+        table[arm, _LEFT], table[arm, _RIGHT] = left / _NEAR, right / _NEAR
+        table[arm, _REACH] = 1 - np.exp(-steps[arm] / _FAR)
 
 
 @kernel

@@ -9,7 +9,7 @@ from sar_edges.strip import STRONGEST
 # A pixel's vote for a side grows up to a contrast of 3 dB, so that no bright target outvotes many.
 _FULL_VOTE = (10**0.15 - 1) / (10**0.15 + 1)
 _TURN = 8  # the votes that it takes to end a line; speckle alone rarely musters them
-_STRETCH = 8  # the pixels whose intensity is averaged before it is turned into dB
+_STRETCH = 12  # the pixels whose intensity is averaged before it is turned into dB
 _DARKEST = 1e-6  # of the other side's intensity, for a side that is clipped to zero
 
 
