@@ -15,7 +15,7 @@ _GREATEST_ZOOM = 16
 _BLOCK_HEIGHT = 32
 _BLOCKS_AHEAD = 16
 _STRETCH = 1, 99.5  # the percentiles that become black and the lightest grey
-_LIGHTEST = 190  # leaves what is drawn over it as the brightest thing
+_LIGHTEST = 170  # leaves what is drawn over it as the brightest thing
 _GAMMA = 1.6
 
 

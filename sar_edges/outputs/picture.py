@@ -14,7 +14,7 @@ from sar_edges.strip import INVALID, STRONGEST
 _BLOCK_HEIGHT = 256
 _BLOCKS_AHEAD = 2
 _STRONG = 0.5  # no edge below this strength is opaque, even if the scene has no stronger one
-_FAINTEST = 0.3  # an edge's least opacity, before the picture is reduced
+_FAINTEST = 0.35  # an edge's least opacity, before the picture is reduced
 _BOLD_ZOOM = 3  # from this enlargement on, edges are two pixels wide
 
 _Sums = tuple[int, np.ndarray, np.ndarray]  # a first cell; edge pixels and their values from there

@@ -21,7 +21,7 @@ from sar_edges.window import Window
 
 TILE_ROWS, TILE_COLUMNS = 256, 8192
 MARGIN = 24
-MAX_WAITING = 1_000_000  # pixels of unfinished lines; beyond it they are cut, to bound memory
+MAX_WAITING = 1_000_000  # pixels of unfinished lines; beyond it the longer ones are cut
 _CALIBRATED_ROWS = 3  # of each row of tiles; the tables change very little from row to row
 
 
@@ -172,7 +172,7 @@ def _stitch(batches: Sequence[_Parts], bottom: int) -> tuple[Chains, _Parts]:
     below = is_open[outer] & (parts.pixels[ends[outer], ROW] >= bottom)
     waits = below.any(axis=1)
     if lines.counts[waits].sum() > MAX_WAITING:
-        waits[:] = False
+        waits &= lines.counts < lines.counts[waits].mean()
     return lines.select(~waits), _Parts(lines.select(waits), below[waits].ravel())
 
 

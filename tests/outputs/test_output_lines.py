@@ -1,5 +1,6 @@
 import json
 import sqlite3
+from contextlib import closing
 from dataclasses import replace
 from itertools import pairwise
 
@@ -12,7 +13,10 @@ from output_kit import UTM, drawn, read_lines, scene_of, slanted, tangle, write
 from rasterio.warp import transform
 
 from sar_edges.errors import OutputError, UsageError
+from sar_edges.outputs import WriteOptions
 from sar_edges.outputs.antimeridian import split_lines
+from sar_edges.outputs.destination import open_destination
+from sar_edges.outputs.features import Features, Layer, open_features
 from sar_edges.outputs.polylines import Polylines
 from sar_edges.scenes.geolocation import Geolocation
 from sar_edges.window import Window
@@ -110,6 +114,43 @@ def test_geopackage_has_its_tags_and_a_working_index(tmp_path):
     assert sqlite3.connect(path).execute("SELECT rtreecheck('rtree_edges_geom')").fetchone() == (
         "ok",
     )
+
+
+@pytest.mark.parametrize("count", [1, 51, 52, 6000])
+def test_an_index_of_any_depth_finds_features_and_survives_editing(tmp_path, count):
+    corners = np.random.default_rng(count).uniform((5e5, 5e6), (501e3, 5001e3), (count, 2))
+    boxes, path = shapely.box(*corners.T, *(corners + 9).T), tmp_path / "e.gpkg"
+    with open_destination(path, scene_of((9, 9), UTM), WriteOptions()) as destination:
+        layer = open_features(destination, Layer("boxes", "Polygon", {'a "b"': int}))
+        for some in np.array_split(np.arange(count), 1 + count // 1000):
+            layer.store(layer.encode(Features(boxes[some], {'a "b"': some})))
+        layer.finish()
+    area = shapely.box(*(corners[0] - 99), *(corners[0] + 99))
+    inside = np.flatnonzero(shapely.intersects(boxes, area)).tolist()
+    pyogrio.raw.write(
+        path, shapely.to_wkb([area]), [np.array([count])], ['a "b"'], layer="boxes", append=True,
+        geometry_type="Polygon", crs="EPSG:32631",
+    )  # fmt: skip
+    assert sorted(pyogrio.raw.read(path, bbox=area.bounds)[3][0]) == [*inside, count]
+    checks = "SELECT rtreecheck('rtree_boxes_geom')", "PRAGMA integrity_check"
+    with closing(sqlite3.connect(path)) as database:
+        assert [database.execute(sql).fetchone() for sql in checks] == [("ok",)] * 2
+        assert not database.execute("PRAGMA foreign_key_check").fetchall()
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize(
+    "crs",
+    ["ESRI:54009", "EPSG:4979", "EPSG:8857", "OGC:CRS84", "+proj=laea +lon_0=3 +datum=WGS84", None],
+)
+def test_a_geopackage_holds_any_crs_or_none(tmp_path, crs):
+    scene = scene_of((9, 9), UTM if crs else None)
+    path = write(tmp_path / "e.gpkg", drawn((9, 9), [(1, 1, 8, 8)]), scene, crs=crs)
+    info, (line,) = pyogrio.read_info(path), read_lines(path)[0]
+    assert info["total_bounds"] == line.bounds and bool(info["crs"]) == bool(crs)
+    if crs:
+        x, y = transform(info["crs"], "EPSG:32631", *line.xy)
+        assert (min(x), max(y)) == pytest.approx((500_015, 4_999_985), abs=0.01)
 
 
 @pytest.mark.parametrize("suffix", [".gpkg", ".geojson"])

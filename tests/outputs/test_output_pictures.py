@@ -75,4 +75,4 @@ def test_weak_edges_look_weak_and_more_so_in_a_reduced_picture(tmp_path, monkeyp
         monkeypatch.setattr(backdrop, "LONGEST_SIDE", longest)
         red = np.asarray(Image.open(write(tmp_path / f"{longest}.png", edges)))[..., 0]
         shares.append(red[len(red) // 2 :].max() / red.max())
-    assert 0.5 > shares[0] > 0.2 > shares[1]
+    assert 0.6 > shares[0] > 0.3 > 0.1 > shares[1]

@@ -11,7 +11,7 @@ from rasterio.warp import transform
 from scipy import ndimage
 
 from sar_edges.errors import OutputError, UsageError
-from sar_edges.outputs import WriteOptions, open_strength_writer, tiff
+from sar_edges.outputs import WriteOptions, map_grid, open_strength_writer, tiff
 from sar_edges.outputs.blocks import RowBlocks
 from sar_edges.scenes.geolocation import ControlPoint, Geolocation
 from sar_edges.strip import Strip
@@ -209,6 +209,20 @@ def test_north_up_edges_are_thin_unbroken_and_in_place(tmp_path, crs, lon, terra
     assert ndimage.distance_transform_edt(~expected)[found].max() < 2.5
     assert (hole == 255).all() and (land != 255).all()
     assert (pixels != 255).sum() == pytest.approx((edges != 255).sum(), rel=0.06)
+
+
+@pytest.mark.parametrize(("metres", "tabulated"), [(10, True), (20_000, False)])
+def test_a_large_grid_interpolates_its_projection_where_that_is_accurate(
+    monkeypatch, metres, tabulated
+):
+    grid = Affine(metres, 0, -3_000_000, 0, -metres, 3_000_000)  # the coarse one holds the pole
+    scene = scene_of((300, 300), Geolocation.from_transform("EPSG:3413", grid))
+    pixels, crs = np.random.default_rng(0).uniform(0, 300, (999, 2)), "EPSG:6931"
+    exact = map_grid.MapGrid(scene, crs).place(pixels)
+    monkeypatch.setattr(map_grid, "_WORTH_A_TABLE", 0)
+    monkeypatch.setattr(map_grid, "_TABLE_CELLS", 4)
+    error = np.abs(map_grid.MapGrid(scene, crs).place(pixels) - exact).max()
+    assert error < 0.05 and (error > 0) == tabulated
 
 
 def test_north_up_keeps_a_tangle_connected(tmp_path):
