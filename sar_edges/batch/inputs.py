@@ -11,6 +11,7 @@ from pathlib import Path
 from sar_edges.batch.records import record_path
 from sar_edges.errors import UsageError
 from sar_edges.scenes import is_remote, is_scene
+from sar_edges.scenes.companions import companions
 
 LIST_SUFFIXES = (".txt", ".lst", ".list")
 MAX_SCENES = 1_000_000
@@ -60,7 +61,7 @@ def find_scenes(inputs: Inputs) -> Found:
     given = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
     if not all(isinstance(each, str | os.PathLike) for each in given):
         raise UsageError("a batch takes paths; for an array, call sar_edges.detect")
-    paths = [os.path.expanduser(each) for each in given]
+    paths = [_at_home(os.fspath(each)) for each in given]
     found = Found()
     for path in paths:
         for entry in read_list(Path(path)) if _is_list(path) else [path]:
@@ -108,11 +109,11 @@ def _resolve(entry: str, listing: Path) -> str:
     """A relative entry may count from the list's folder or from the working one."""
     if len(entry) > 2 and entry[0] == entry[-1] and entry[0] in "\"'":
         entry = entry[1:-1]
-    entry = os.path.expanduser(os.fsdecode(entry.encode()))  # whatever the locale
+    entry = _at_home(os.fsdecode(entry.encode()))  # whatever the locale
     if is_remote(entry):
         return entry
     beside = os.path.join(os.path.dirname(listing), entry)
-    if not (os.path.exists(entry) or (is_pattern(entry) and glob.glob(entry, recursive=True))):
+    if not (os.path.exists(entry) or (is_pattern(entry) and _matches(entry))):
         return beside
     if os.path.exists(beside) and os.path.exists(entry) and not os.path.samefile(beside, entry):
         raise UsageError(
@@ -120,6 +121,18 @@ def _resolve(entry: str, listing: Path) -> str:
             "give its full path"
         )
     return entry
+
+
+def _at_home(path: str) -> str:
+    return path if os.path.lexists(path) else os.path.expanduser(path)
+
+
+def _matches(pattern: str) -> list[str]:
+    """What a pattern matches. A folder that exists is taken by its name, even one like a[1]."""
+    folder = next((str(each) for each in Path(pattern).parents if each.is_dir()), ".")
+    if pattern.startswith(folder + os.sep):
+        pattern = glob.escape(folder) + pattern[len(folder) :]
+    return glob.glob(pattern, recursive=True)
 
 
 def _is_list(path: str) -> bool:
@@ -130,11 +143,12 @@ def _expand(path: str, found: Found) -> None:
     if is_plain_folder(path):
         members = [os.path.join(path, name) for name in os.listdir(path) if name[0] != "."]
     elif is_pattern(path):
-        members = _outside_products(glob.glob(path, recursive=True))
+        members = _outside_products(_matches(path))
     else:
         found.scenes.append(path)
         return
     scenes = {each for each in members if is_scene(each) and not _is_own_output(each)}
+    scenes -= companions(scenes)
     # Beside other scenes, pictures are quick looks.
     scenes = {each for each in scenes if not each.lower().endswith(_PICTURES)} or scenes
     found.scenes += sorted(scenes) or [path]

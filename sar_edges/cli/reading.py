@@ -11,6 +11,7 @@ _Corners = tuple[float, float, float, float]
 _OPTIONS: dict[str, tuple[Any, str, str]] = {
     "scale": (str, "amplitude|intensity|db", "What real values are, where the file does not say."),
     "bidx": (int, "N", "The band to read, from 1."),
+    "nodata": (str, "VALUE|nan|null", "The input's nodata value, in place of the file's own."),
     "window": (tuple[int, int, int, int], "COL ROW WIDTH HEIGHT", "Pixels of the full grid."),
     "bounds": (_Corners, "WEST SOUTH EAST NORTH", "A box of longitude and latitude."),
     "swath": (list[str], "NAME", "Sub-swaths, such as IW2 or IW1,IW2; for NISAR, A or B."),

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from sar_edges.errors import InputError
+from sar_edges.scenes.axes import bands_last
 from sar_edges.scenes.bands import Band
 from sar_edges.scenes.channels import scene_of_bands
 from sar_edges.scenes.options import ReadOptions
@@ -50,11 +51,6 @@ def array_bands(name: str, load: Callable[[], Any]) -> list[Band]:
         return found
 
     return [band(index) for index in range(count)]
-
-
-def bands_last(sizes: tuple[int, ...]) -> bool:
-    """Whether a shape is (rows, columns, bands)."""
-    return len(sizes) == 3 and sizes[2] < sizes[0] and sizes[2] <= max(sizes[1], 4)
 
 
 def open_array(name: str, kind: str, load: Callable[[], Any], options: ReadOptions) -> Scene:

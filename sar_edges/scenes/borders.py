@@ -14,35 +14,44 @@ from sar_edges.window import Window
 
 _SIDE_DEPTH, _END_DEPTH = 2000, 640  # how many columns and rows the strip can reach in
 _RAMP = 12  # the samples over which it climbs to the image's level
-_CLEAN_SINCE = 2.90  # the processor version that removes nearly all of it
+_CLEAN_VERSION, _CLEAN_DAY = 2.90, "20180313"  # the processor that removes nearly all of it
+_NARROW = 128  # samples
+
+Limits = tuple[tuple[float, int], ...]  # levels under which it is noise, and up to what width
 
 
-def grd_limits(version: float | None, co_polarised: bool) -> tuple[float, ...]:
-    """The levels under which a GRD's border is noise, in the order to try them."""
-    if version is not None and version >= _CLEAN_SINCE:
-        return (12.0,)
-    return (30.0 if co_polarised else 20.0, 12.0)
+def grd_limits(version: float | None, co_polarised: bool) -> Limits:
+    """The limits for a GRD, in the order to try them.
+
+    Calm water can be as dark as 20 to 30, or 15 in cross-polarisation, but is seldom so narrow.
+    """
+    is_old = version is None or version < _CLEAN_VERSION
+    return ((30.0, _NARROW), (20.0, _SIDE_DEPTH)) * (is_old and co_polarised) + (
+        (13.0, _SIDE_DEPTH),
+    )
 
 
-def limits_for_crop(tags: dict[str, str], dtype: str) -> tuple[float, ...]:
+def limits_for_crop(file_name: str, tags: dict[str, str], dtype: str) -> Limits:
     """The limits for a measurement TIFF that has lost its annotation; none for other rasters."""
-    found = re.fullmatch(r"Sentinel-1 IPF (\d+\.\d+)", tags.get("TIFFTAG_SOFTWARE", ""))
-    if found and dtype == "uint16":
-        return grd_limits(float(found[1]), co_polarised=False)
-    return (8.0,) if found and dtype == "complex_int16" else ()
+    tagged = re.fullmatch(r"Sentinel-1 IPF (\d+\.\d+)", tags.get("TIFFTAG_SOFTWARE", ""))
+    named = re.match(r"s1.-\w\w-grd-([hv])([hv])-(\d{8})?", file_name.lower())
+    if dtype == "uint16" and (tagged or named):
+        dated = _CLEAN_VERSION if named and (named[3] or "") >= _CLEAN_DAY else None
+        return grd_limits(
+            float(tagged[1]) if tagged else dated, bool(named and named[1] == named[2])
+        )
+    return ((8.0, _SIDE_DEPTH),) if tagged and dtype == "complex_int16" else ()
 
 
-def without_dark_border(
-    channel: Channel, shape: tuple[int, int], limits: tuple[float, ...]
-) -> Channel:
+def without_dark_border(channel: Channel, shape: tuple[int, int], limits: Limits) -> Channel:
     """Invalidate the strip. Each line is judged alone, so the windows read make no difference."""
     rows, cols = shape
     depth, end_depth = min(_SIDE_DEPTH, cols), min(_END_DEPTH, rows)
 
     def lead(lines: np.ndarray) -> np.ndarray:
         ends, lines = np.full(len(lines), -1), np.abs(lines) if lines.dtype.kind == "c" else lines
-        for limit in limits:
-            ends = np.where(ends < 0, dark_lead(lines, limit), ends)
+        for limit, widest in limits:
+            ends = np.where(ends < 0, dark_lead(lines, limit, widest), ends)
         return np.where(ends > 0, np.minimum(ends + _RAMP, lines.shape[1]), 0)
 
     @cache

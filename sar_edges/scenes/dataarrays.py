@@ -1,19 +1,19 @@
 """xarray's DataArrays, in and out. xarray itself is never imported."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from sar_edges.errors import InputError
-from sar_edges.scenes.arrays import array_bands, bands_last
+from sar_edges.scenes.arrays import array_bands
+from sar_edges.scenes.axes import image_axes
 from sar_edges.scenes.channels import scene_of_bands
+from sar_edges.scenes.earth import LONLAT
 from sar_edges.scenes.options import ReadOptions
 from sar_edges.scenes.scene import Scene
 
-_SPATIAL = {
-    "y", "x", "lat", "lon", "latitude", "longitude", "line", "pixel", "row", "col", "column",
-    "sample", "azimuth", "range", "azimuth_time", "slant_range_time", "ground_range",
-}  # fmt: skip
+if TYPE_CHECKING:
+    from sar_edges.scenes.geolocation import Geolocation
 
 
 def is_dataarray(source: Any) -> bool:
@@ -22,10 +22,25 @@ def is_dataarray(source: Any) -> bool:
 
 
 def _image_dims(source: Any) -> list[str]:
-    named = [dim for dim in source.dims if dim in _SPATIAL]
-    if len(named) == 2:
-        return named
-    return list(source.dims[:2] if bands_last(source.shape) else source.dims[-2:])
+    if source.ndim < 2:
+        return list(source.dims)
+    return [source.dims[axis] for axis in image_axes([[dim] for dim in source.dims], source.shape)]
+
+
+def _geolocation(source: Any, dims: list[str]) -> "Geolocation | None":
+    """By its map coordinates, and the CRS that rioxarray or odc-geo keeps beside them."""
+    from sar_edges.scenes.geolocation import from_centres
+
+    if dims[1] not in ("x", "lon", "longitude") or not all(dim in source.coords for dim in dims):
+        return None
+    y, x = (source.coords[dim].values for dim in dims)
+    crs = None if dims[1] == "x" else LONLAT
+    for coordinate in source.coords.values():
+        if wkt := coordinate.attrs.get("crs_wkt") or coordinate.attrs.get("spatial_ref"):
+            from sar_edges.scenes.rasters import wkt_text
+
+            crs = wkt_text(wkt)
+    return from_centres(crs, x, y) if {x.dtype.kind, y.dtype.kind} <= set("iuf") else None
 
 
 def open_dataarray(source: Any, options: ReadOptions) -> Scene:
@@ -48,7 +63,9 @@ def open_dataarray(source: Any, options: ReadOptions) -> Scene:
         band.nodata = attrs.get("_FillValue", attrs.get("nodata"))
         band.gain, band.offset = attrs.get("scale_factor", 1.0), attrs.get("add_offset", 0.0)
     colour = len(bands) in (3, 4) and source.dtype == np.uint8
-    return scene_of_bands(name, "DataArray", bands, options, colour)
+    scene = scene_of_bands(name, "DataArray", bands, options, colour)
+    scene.geolocation = _geolocation(source, dims)
+    return scene
 
 
 def like(source: Any, scene: Scene, values: np.ndarray, name: str) -> Any:
@@ -66,4 +83,4 @@ def like(source: Any, scene: Scene, values: np.ndarray, name: str) -> Any:
     result = type(source)(values, coords.coords, dims, name)
     if mapping := source.attrs.get("grid_mapping", source.encoding.get("grid_mapping")):
         result.encoding["grid_mapping"] = mapping
-    return result
+    return result.transpose(*(dim for dim in source.dims if dim in dims))

@@ -1,4 +1,4 @@
-"""OPERA and NISAR products in HDF5."""
+"""OPERA, NISAR and ICEYE products in HDF5."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -58,7 +58,7 @@ def dataset_bands(path: str, dataset: h5py.Dataset) -> list[Band]:
 
 
 def open_product(path: str, options: ReadOptions, resources: ExitStack) -> Scene | None:
-    """The scene of an OPERA or NISAR product; None if the file is something else."""
+    """The scene of a product; None if the file is something else."""
     file = open_file(path, resources)
     with damage_reported(path):
         nisar = (f"science/{band}SAR/{group}" for band in "LS" for group in _NISAR_GROUPS)
@@ -75,7 +75,36 @@ def open_product(path: str, options: ReadOptions, resources: ExitStack) -> Scene
                 for which in ("start", "end")
             )
             return scene
+        if "RTC" in _text(file, "identification/productType") + _text(
+            file, "identification/product_type"
+        ):
+            raise InputError(
+                f"{path} holds only the metadata of an OPERA RTC product; give the GeoTIFF of a "
+                "polarisation, whose name ends in _VV.tif or the like"
+            )
+        if "s_i" in file and "s_q" in file:
+            return _open_iceye(path, file, options)
     return None
+
+
+def _open_iceye(path: str, file: h5py.File, options: ReadOptions) -> Scene:
+    [real], [imaginary] = (dataset_bands(path, file[name]) for name in ("s_i", "s_q"))
+    if real.shape != imaginary.shape:
+        raise OSError("its s_i and s_q differ in size")
+    pol = _text(file, "polarization")
+    real.name, imaginary.name = f"i {pol}", f"q {pol}"
+    scene = scene_of_bands(path, "ICEYE SLC", [real, imaginary], options)
+    scene.start_time, scene.end_time = (
+        parse_time(_text(file, f"zerodoppler_{which}_utc")) for which in ("start", "end")
+    )
+    if "RPC" in file:
+        from rasterio.rpc import RPC
+
+        from sar_edges.scenes.rasters import from_rpcs
+
+        terms = {name.lower(): _values(file["RPC"], name).tolist() for name in file["RPC"]}
+        scene.geolocation = from_rpcs(RPC(**terms), scene.shape)
+    return scene
 
 
 def _images(group: h5py.Group) -> list[str]:

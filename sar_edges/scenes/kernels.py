@@ -1,45 +1,11 @@
 """The loops that NumPy cannot do in one pass."""
 
 import numpy as np
-from numba import njit
 
-FILL_RUN = 16  # this many zeros in a row or a column are fill, not dark samples
-_BORDER_RUN = 4  # or this many, where they touch the border of the image
+from sar_edges.compiled import kernel
 
 
-@njit(cache=True, nogil=True, inline="always")
-def _is_fill(start: int, stop: int, size: int) -> bool:
-    return stop - start >= (_BORDER_RUN if start == 0 or stop == size else FILL_RUN)
-
-
-@njit(cache=True, nogil=True)
-def clear_fill(zero: np.ndarray, amplitude: np.ndarray, valid: np.ndarray) -> None:
-    """Invalidate long runs of zeros. Exact for pixels FILL_RUN from any side that was cut."""
-    height, width = zero.shape
-    for row in range(height):
-        line = zero[row]
-        stop = 0
-        while stop < width:
-            start = stop
-            while np.uint64(start) < np.uint64(width) and not line[np.uint64(start)]:
-                start += 1
-            stop = start
-            while stop < width and line[stop]:
-                stop += 1
-            across = _is_fill(start, stop, width)
-            for col in range(start, stop):
-                top, bottom = row, row + 1
-                if not across:
-                    while top > 0 and row - top < FILL_RUN and zero[top - 1, col]:
-                        top -= 1
-                    while bottom < height and bottom - top < FILL_RUN and zero[bottom, col]:
-                        bottom += 1
-                if across or _is_fill(top, bottom, height):
-                    valid[row, col] = False
-                    amplitude[row, col] = 0
-
-
-@njit(cache=True, nogil=True)
+@kernel
 def average_intensity(
     amplitude: np.ndarray, valid: np.ndarray, down: int, across: int
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -67,36 +33,41 @@ def average_intensity(
     return mean, enough
 
 
-@njit(cache=True, nogil=True)
-def dark_lead(lines: np.ndarray, limit: float) -> np.ndarray:
+@kernel
+def dark_lead(lines: np.ndarray, limit: float, widest: int) -> np.ndarray:
     """For each line, where a start darker than `limit` gives way to brighter samples.
 
-    That is 0 where the start is bright or merely zero, and -1 where the whole line is dark.
-    It is the least point of the running sum of (sample - limit), which noise hardly moves.
+    That is 0 where the start is bright or merely zero, and -1 where more than `widest` samples or
+    all of them are dark. It is the least point of the running sum of (sample - limit), which noise
+    hardly moves.
     """
     ends = np.full(lines.shape[0], -1, np.int64)
     for index in range(lines.shape[0]):
-        rise, end, deficit, darkness = 0.0, 0, 0.0, 0.0
+        rise, end, deficit, darkness, width = 0.0, 0, 0.0, 0.0, 0
         for position in range(lines.shape[1]):
             excess = min(lines[index, position], 2 * limit) - limit
-            deficit -= excess if lines[index, position] > 0 else 0
+            if lines[index, position] > 0:
+                deficit -= excess
+                width += 1
             rise += excess
             if rise < 0:
                 rise, end, darkness = 0.0, position + 1, deficit
+                if width > widest:
+                    break
             elif rise > 8 * limit:
                 ends[index] = end if darkness > 2 * limit else 0
                 break
     return ends
 
 
-@njit(cache=True, nogil=True, inline="always")
+@kernel(inline="always")
 def _interval(knots: np.ndarray, at: float, hint: int) -> int:
     if knots[hint] <= at < knots[hint + 1]:  # the vertices of a line come in runs
         return hint
     return min(max(int(np.searchsorted(knots, at, side="right")) - 1, 0), len(knots) - 2)
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel
 def bilinear(
     knot_rows: np.ndarray,
     knot_cols: np.ndarray,

@@ -10,7 +10,7 @@ import numpy as np
 
 from sar_edges.errors import InputError, ScaleError, UsageError
 from sar_edges.scenes.options import ReadOptions
-from sar_edges.scenes.paths import base_name, is_remote, looks_like_sentinel1
+from sar_edges.scenes.paths import base_name, is_cube, is_remote, looks_like_sentinel1
 from sar_edges.scenes.scene import MAX_CHANNELS, Scene
 
 Source = Any  # a path, an array or a DataArray; with `stack`, also a list or tuple of them
@@ -27,7 +27,11 @@ def open_scene(source: Source, options: ReadOptions | None = None) -> Scene:
     with ExitStack() as resources:
         each = replace(options, stack=False) if len(sources) > 1 else options
         dates = [_open(source, each, resources) for source in sources]
-        scene = selection.stacked(dates) if len(dates) > 1 else dates[0]
+        scene = dates[0]
+        if len(dates) > 1:
+            from sar_edges.scenes.stacks import stacked
+
+            scene = stacked(dates)
         _refuse_unused(scene, options)
         if scene.spacing is None and scene.geolocation:
             scene.spacing = scene.geolocation.ground_spacing(scene.shape)
@@ -50,8 +54,14 @@ def describe_source(source: Source, options: ReadOptions) -> dict[str, Any]:
     except ScaleError as error:
         if options.scale:
             raise
-        with open_scene(source, replace(options, scale="db")) as scene:
+        with open_scene(source, _WithoutScale(**vars(options))) as scene:
             return scene.describe() | {"read_as": f"unknown: {error}", "scale": None}
+
+
+class _WithoutScale(ReadOptions):
+    """For a scene that is only to be described."""
+
+    needs_scale = False
 
 
 def _open(source: Source, options: ReadOptions, resources: ExitStack) -> Scene:
@@ -80,6 +90,10 @@ def _open_path(path: str, options: ReadOptions, resources: ExitStack) -> Scene:
         raise UsageError(f"{path} does not exist")
     if local and not os.path.isdir(path) and not os.path.getsize(path):
         raise InputError(f"{path} is empty (0 bytes); fetch or write it again")
+    if is_cube(path):
+        from sar_edges.scenes.cubes import open_cube
+
+        return open_cube(path, options, resources)
     if looks_like_sentinel1(path):
         from sar_edges.scenes.sentinel1.reader import open_sentinel1
 
@@ -105,7 +119,11 @@ def _open_path(path: str, options: ReadOptions, resources: ExitStack) -> Scene:
             return scene
     from sar_edges.scenes.rasters import open_raster
 
-    return open_raster(path, options, resources)
+    if scene := open_raster(path, options, resources):
+        return scene
+    from sar_edges.scenes.cubes import open_cube
+
+    return open_cube(path, options, resources)
 
 
 def _refuse_unused(scene: Scene, options: ReadOptions) -> None:

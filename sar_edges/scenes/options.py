@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from sar_edges.errors import UsageError
 from sar_edges.window import Window
@@ -32,7 +32,9 @@ class ReadOptions:
     dem: str | None = None
     geoid: str | None = None  # a raster of the geoid's height above the ellipsoid
     dem_datum: str | None = None  # "ellipsoid", where the DEM needs no geoid
+    nodata: float | str | None = None  # in place of the file's; "nan", or "null" for none at all
     optical: bool = False  # red, green and blue in 0..1, for an optical model
+    needs_scale: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         canonical: dict[str, Any] = {
@@ -43,6 +45,7 @@ class ReadOptions:
             "burst": _bursts(self.burst),
             "looks": _integers("--looks AZ RG", self.looks or (1, 1), (1, 1)),
             "dem": self.dem and os.fspath(self.dem),
+            "nodata": _nodata(self.nodata),
             "geoid": self.geoid and os.fspath(self.geoid),
         }
         if self.bidx is not None:
@@ -55,6 +58,11 @@ class ReadOptions:
         for name, value in canonical.items():
             object.__setattr__(self, name, value)
         self._check_together()
+
+    @property
+    def nodata_value(self) -> float | None:
+        """The stored value that `nodata` declares invalid. NaN always is."""
+        return self.nodata if isinstance(self.nodata, float) else None
 
     def _check_together(self) -> None:
         if max(self.looks) > MAX_LOOKS:
@@ -77,6 +85,17 @@ def _choice(option: str, value: str | None, choices: tuple[str, ...]) -> str | N
         if str(value).strip().lower() == choice.lower():
             return choice
     raise UsageError(f"{option} is one of {', '.join(choices)}, not {value!r}")
+
+
+def _nodata(value: Any) -> float | str | None:
+    if value is None:
+        return None
+    if str(value).strip().lower() in ("null", "none"):
+        return "null"
+    try:
+        return float(value) if math.isfinite(float(value)) else "nan"
+    except (TypeError, ValueError):
+        raise UsageError(f"--nodata is a number, nan or null, not {value!r}") from None
 
 
 def _words(value: Any) -> tuple[str, ...]:

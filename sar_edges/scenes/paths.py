@@ -9,10 +9,12 @@ from pathlib import Path
 
 _SCENE_SUFFIXES = {
     ".tif", ".tiff", ".gtiff", ".vrt", ".img", ".jp2", ".ntf", ".nitf", ".png", ".jpg", ".jpeg",
-    ".pgm", ".bmp", ".npy", ".mat", ".h5", ".hdf5", ".he5", ".nc", ".dim", ".safe",
+    ".pgm", ".bmp", ".npy", ".mat", ".h5", ".hdf5", ".he5", ".nc", ".nc4", ".dim", ".safe",
 }  # fmt: skip
-_REMOTE = re.compile(r"/vsi|[a-z][a-z0-9+]+://|[A-Z][A-Za-z0-9_]+:[\"/\w]")
+_ISCE_IMAGE = re.compile(r"\.(r?slc|amp)(\.(full|geo))*$")
+_REMOTE = re.compile(r"/vsi|[a-z][a-z0-9+]+://|(?:[A-Z][A-Za-z0-9_]+|netcdf):[\"/\w.]")
 _SYNTAX = '!;?#"{}<\t\n\r'  # what one or other of the libraries reads as more than a name
+VARIABLE = re.compile(r'(?is)(?:netcdf|zarr):(?:"(?P<quoted>.+)"|(?P<bare>.+)):(?P<variable>[^:]+)')
 MEASUREMENT = re.compile(r"(?:^|/)measurement/[^/.][^/]*\.tiff?$", re.IGNORECASE)
 
 
@@ -30,11 +32,32 @@ def is_scene(path: str | os.PathLike[str]) -> bool:
     if path.name.startswith("."):
         return False
     if path.is_dir():
-        return suffix == ".safe" or (path / "manifest.safe").is_file()
+        is_snap = suffix == ".data" and any(path.glob("*.img"))
+        return suffix == ".safe" or (path / "manifest.safe").is_file() or is_snap or is_cube(path)
     if suffix == ".zip":
         return bool(re.match(r"s1._", path.name.lower())) or _zip_holds_product(path)
+    if _ISCE_IMAGE.search(path.name) and any(Path(f"{path}.{x}").is_file() for x in ("xml", "rsc")):
+        return True
     has_header = suffix != ".hdr" and suffix in ("", ".bin", ".dat", ".raw", ".slc", ".bsq")
     return suffix in _SCENE_SUFFIXES or (has_header and _has_envi_header(path))
+
+
+def is_cube(path: str | os.PathLike[str]) -> bool:
+    """Whether a path is netCDF or Zarr by its name or, for a folder, by what it holds."""
+    path = os.fspath(path)
+    if is_remote(path) and VARIABLE.fullmatch(path):
+        return True
+    markers = (os.path.join(path, name) for name in (".zgroup", ".zarray", "zarr.json"))
+    return base_name(path).lower().endswith((".nc", ".nc4", ".zarr")) or any(
+        map(os.path.isfile, markers)
+    )
+
+
+def split_archive(address: str) -> tuple[str, str]:
+    """The archive and the member in what follows zip://. Either may hold a "!" of its own."""
+    found = re.fullmatch(r"(?is)(.*?\.(?:zip|tar|tgz|gz)(?:\?[^!]*)?)(?:!(.*))?", address)
+    archive, _, member = address.partition("!")
+    return (found[1], found[2] or "") if found else (archive, member)
 
 
 def _has_envi_header(path: Path) -> bool:
@@ -58,8 +81,9 @@ def base_name(path: str) -> str:
     if "://" in path:
         from urllib.parse import unquote
 
-        path = path.split("?")[0]
-        path = unquote(path.replace("!", "/", 1) if re.match("zip|tar", path) else path)
+        archive, member = split_archive(path) if re.match("zip|tar", path) else (path, "")
+        is_url = not re.match("(zip|tar|file)(\\+file)?://", path)
+        path = member or (unquote(archive.split("?")[0]) if is_url else archive)
     return re.split(r"[/\\]", path.rstrip("/\\"))[-1]
 
 

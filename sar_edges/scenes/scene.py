@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
@@ -33,10 +33,10 @@ class Channel(Protocol):
         """Float32 amplitude, or complex64 with `phase`, which only complex data is asked for."""
 
 
-def blank(window: Window, phase: bool = False) -> Pixels:
-    """Pixels of which none is valid."""
-    samples = np.zeros(window.shape, np.complex64 if phase else np.float32)
-    return samples, np.zeros(window.shape, bool)
+def blank(window: Window, phase: bool = False, allocate: Callable[..., Any] = np.zeros) -> Pixels:
+    """Arrays for a window's pixels, of which none is valid."""
+    samples = allocate(window.shape, np.complex64 if phase else np.float32)
+    return samples, allocate(window.shape, bool)
 
 
 @dataclass
@@ -147,10 +147,10 @@ def whole(shape: tuple[int, ...]) -> Window:
     return Window(0, 0, shape[1], shape[0])
 
 
-def widened(window: Window, rows: int, cols: int, shape: tuple[int, int]) -> Window:
+def widened(window: Window, margin: int, shape: tuple[int, int]) -> Window:
     """A window with context on each side, as far as the grid has any."""
     col, row, width, height = window
-    wider = Window(col - cols, row - rows, width + 2 * cols, height + 2 * rows)
+    wider = Window(col - margin, row - margin, width + 2 * margin, height + 2 * margin)
     return wider.intersection(whole(shape)) or window
 
 

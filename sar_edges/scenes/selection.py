@@ -1,7 +1,5 @@
-"""What applies to a scene of any format: stacking, multilooking, and choosing a part."""
+"""What applies to a scene of any format: multilooking, and choosing a part."""
 
-import math
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -15,39 +13,6 @@ from sar_edges.speckle import Speckle, Spectrum
 from sar_edges.window import Window
 
 _PIECE_ROWS = 512  # of the source, averaged at a time
-
-
-def stacked(dates: Sequence[Scene]) -> Scene:
-    """Co-registered scenes as the channels of one, placed as the first is."""
-    first = dates[0]
-    for other in dates[1:]:
-        if other.shape != first.shape or _misplaced(first, other):
-            raise InputError(
-                f"{other.name} ({other.shape[0]} × {other.shape[1]}) is not on the grid of "
-                f"{first.name} ({first.shape[0]} × {first.shape[1]}); "
-                "--stack needs co-registered dates"
-            )
-    return replace(
-        first,
-        readers=[reader for date in dates for reader in date.readers],
-        is_complex=all(date.is_complex for date in dates),
-        unit_amplitudes=[unit for date in dates for unit in date.unit_amplitudes]
-        if all(date.unit_amplitudes for date in dates)
-        else (),
-        summary=f"a stack of {len(dates)} dates, the first {first.summary}",
-        files=tuple(name for date in dates for name in date.files),
-        start_time=min((date.start_time for date in dates if date.start_time), default=None),
-        end_time=max((date.end_time for date in dates if date.end_time), default=None),
-    )
-
-
-def _misplaced(first: Scene, other: Scene) -> bool:
-    """Whether their transforms put two scenes of one size over half a pixel apart."""
-    here, there = (scene.geolocation and scene.geolocation.affine for scene in (first, other))
-    if not (here and there):
-        return False
-    corners = (0, 0), first.shape[::-1]
-    return any(math.dist(~here @ there @ corner, corner) > 0.5 for corner in corners)
 
 
 def multilooked(scene: Scene, looks: tuple[int, int]) -> Scene:

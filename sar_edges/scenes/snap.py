@@ -14,7 +14,7 @@ from sar_edges.scenes.earth import LONLAT
 from sar_edges.scenes.geolocation import Geolocation, Grid, from_grid
 from sar_edges.scenes.markup import interpreting, number, parse_xml
 from sar_edges.scenes.options import ReadOptions
-from sar_edges.scenes.rasters import open_dataset, raster_bands, raster_geolocation
+from sar_edges.scenes.rasters import Raster, raster_geolocation
 from sar_edges.scenes.scene import Scene, whole
 
 _MAX_TIE_POINTS = 2**20
@@ -35,18 +35,18 @@ def open_snap(path: str, options: ReadOptions, resources: ExitStack) -> Scene:
     images.sort(key=lambda image: order.get(image.stem, len(order)))
     if not images:
         raise InputError(f"{path} has no bands: there is no .img file in {folder}")
-    datasets = [open_dataset(str(image), resources) for image in images]
-    if len({dataset.shape for dataset in datasets}) > 1:
+    rasters = [Raster(str(image), resources) for image in images]
+    if len({raster.dataset.shape for raster in rasters}) > 1:
         raise InputError(f"the bands of {path} differ in size; give one .img file in {folder}")
-    bands = [raster_bands(dataset)[0] for dataset in datasets]
+    bands = [raster.bands()[0] for raster in rasters]
     with interpreting(str(header)):
         for image, band in zip(images, bands, strict=True):
             band.name = image.stem
             label(band, infos.get(image.stem, Element("none")))
-        located = raster_geolocation(datasets[0]) or _tie_points(root, folder, resources)
+        located = raster_geolocation(rasters[0].dataset) or _tie_points(root, folder, resources)
     scene = scene_of_bands(path, "SNAP product", bands, options)
     scene.geolocation = located
-    scene.files = tuple(name for dataset in datasets for name in dataset.files)
+    scene.files = tuple(name for raster in rasters for name in raster.files())
     scene.files += (str(header),) if header.is_file() else ()
     scene.start_time, scene.end_time = _time(root, "START"), _time(root, "STOP")
     return scene
@@ -63,7 +63,7 @@ def _tie_points(root: Element, folder: Path, resources: ExitStack) -> Geolocatio
     paths = [folder / "tie_point_grids" / f"{name}.img" for name in ("longitude", "latitude")]
     if info is None or not all(path.is_file() for path in paths):
         return None
-    bands = [raster_bands(open_dataset(str(path), resources))[0] for path in paths]
+    bands = [Raster(str(path), resources).bands()[0] for path in paths]
     if any(np.prod(band.shape) > _MAX_TIE_POINTS for band in bands):
         raise ValueError(f"it has more than {_MAX_TIE_POINTS:,} tie points")
     lon, lat = (band.read(whole(band.shape)) for band in bands)

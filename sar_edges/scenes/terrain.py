@@ -14,7 +14,7 @@ from sar_edges.scenes.bands import Band
 from sar_edges.scenes.earth import LONLAT, reproject, unwrap
 from sar_edges.scenes.geolocation import lattice
 from sar_edges.scenes.paths import is_remote
-from sar_edges.scenes.rasters import crs_text, open_dataset, raster_bands, source_files
+from sar_edges.scenes.rasters import Raster, crs_text
 from sar_edges.scenes.scene import Scene, whole
 from sar_edges.window import Window
 
@@ -34,11 +34,12 @@ class Surface:
             raise UsageError(f"{path} does not exist")
         resources = ExitStack()
         weakref.finalize(self, resources.close)
-        dataset = open_dataset(path, resources)
+        raster = Raster(path, resources)
+        dataset = raster.dataset
         if not (dataset.count and dataset.crs) or dataset.transform.is_degenerate:
             raise InputError(f"{path} is not a raster of heights with a CRS and a transform")
-        self.path, self.files = path, source_files(dataset)
-        self._band = raster_bands(dataset)[0]
+        self.path, self.files = path, raster.files()
+        self._band = raster.bands()[0]
         self._crs, self._inverse = crs_text(dataset.crs), ~dataset.transform
         self._middle = sum(dataset.bounds[::2]) / 2 if dataset.crs.is_geographic else None
         self._tile, self._reading = lru_cache(256)(partial(_read_tile, self._band)), Lock()

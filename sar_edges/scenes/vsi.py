@@ -1,40 +1,15 @@
-"""Bytes from GDAL's virtual file systems, so that XML and HDF5 are reached just as rasters are.
-
-rasterio has no call for this, so these are the C functions of the GDAL that it has loaded.
-"""
+"""Bytes from GDAL's virtual file systems, so that XML and HDF5 are reached just as rasters are."""
 
 import ctypes
 import io
 import os
 import re
-from ctypes import c_char_p, c_int, c_size_t, c_uint64, c_void_p
-from functools import cache
 from typing import IO, Any
 
-from sar_edges.scenes.paths import is_remote
+from sar_edges.scenes.gdal_api import gdal
+from sar_edges.scenes.paths import is_remote, split_archive
 
 _CLOUDS = ("s3", "gs", "az", "oss")
-_SIGNATURES: dict[str, tuple[Any, ...]] = {
-    "VSIFOpenL": (c_void_p, c_char_p, c_char_p),
-    "VSIFReadL": (c_size_t, c_void_p, c_size_t, c_size_t, c_void_p),
-    "VSIFSeekL": (c_int, c_void_p, c_uint64, c_int),
-    "VSIFTellL": (c_uint64, c_void_p),
-    "VSIFCloseL": (c_int, c_void_p),
-    "VSIGetFileMetadata": (c_void_p, c_char_p, c_char_p, c_void_p),
-    "CSLFetchNameValue": (c_char_p, c_void_p, c_char_p),
-    "CSLDestroy": (None, c_void_p),
-}
-
-
-@cache
-def _gdal() -> ctypes.CDLL:
-    import rasterio._base
-
-    library = ctypes.CDLL(rasterio._base.__file__)
-    for name, (result, *arguments) in _SIGNATURES.items():
-        function = getattr(library, name)
-        function.restype, function.argtypes = result, arguments
-    return library
 
 
 def vsi_path(path: str) -> str:
@@ -45,7 +20,7 @@ def vsi_path(path: str) -> str:
     scheme, rest = found.groups()
     if scheme in ("zip", "tar") or "+" in scheme:
         container, _, inner = scheme.partition("+")
-        archive, _, member = rest.partition("!")
+        archive, member = split_archive(rest)
         archive = vsi_path(f"{inner}://{archive}") if inner else archive
         return f"/vsi{container}/{{{archive}}}/{member.lstrip('/')}"
     if scheme == "file":
@@ -58,7 +33,7 @@ class _VsiFile(io.RawIOBase):
         import rasterio
 
         with rasterio.Env():  # logs GDAL's complaints, which it would otherwise print
-            self.handle = _gdal().VSIFOpenL(os.fsencode(vsi_path(path)), b"rb")
+            self.handle = gdal().VSIFOpenL(os.fsencode(vsi_path(path)), b"rb")
         if not self.handle:
             raise FileNotFoundError(f"{path} does not exist or cannot be reached")
 
@@ -70,18 +45,18 @@ class _VsiFile(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         size = memoryview(buffer).nbytes
-        return _gdal().VSIFReadL((ctypes.c_char * size).from_buffer(buffer), 1, size, self.handle)
+        return gdal().VSIFReadL((ctypes.c_char * size).from_buffer(buffer), 1, size, self.handle)
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        _gdal().VSIFSeekL(self.handle, 0, whence)  # GDAL's offsets cannot be negative
-        position = _gdal().VSIFTellL(self.handle) + offset
-        if position < 0 or _gdal().VSIFSeekL(self.handle, position, os.SEEK_SET):
+        gdal().VSIFSeekL(self.handle, 0, whence)  # GDAL's offsets cannot be negative
+        position = gdal().VSIFTellL(self.handle) + offset
+        if position < 0 or gdal().VSIFSeekL(self.handle, position, os.SEEK_SET):
             raise OSError(f"cannot seek to byte {position}")
         return position
 
     def close(self) -> None:
         if self.handle:
-            _gdal().VSIFCloseL(self.handle)
+            gdal().VSIFCloseL(self.handle)
             self.handle = None
         super().close()
 
@@ -110,7 +85,7 @@ def remote_stat(path: str) -> tuple[int, str] | None:
         outer = inside[1] or inside[2]
     if os.path.exists(outer):
         return size, str(os.stat(outer).st_mtime_ns)
-    headers = _gdal().VSIGetFileMetadata(os.fsencode(outer), b"HEADERS", None)
-    stamps = [_gdal().CSLFetchNameValue(headers, key) for key in (b"ETag", b"Last-Modified")]
-    _gdal().CSLDestroy(headers)
+    headers = gdal().VSIGetFileMetadata(os.fsencode(outer), b"HEADERS", None)
+    stamps = [gdal().CSLFetchNameValue(headers, key) for key in (b"ETag", b"Last-Modified")]
+    gdal().CSLDestroy(headers)
     return size, b" ".join(filter(None, stamps)).decode(errors="replace")

@@ -1,5 +1,7 @@
 """Products other than Sentinel-1's own: OPERA, NISAR, SNAP, MATLAB 7.3, netCDF and xarray."""
 
+import struct
+
 import h5py
 import numpy as np
 import pytest
@@ -161,3 +163,57 @@ def test_the_real_cslc_is_placed_as_gdal_places_it(data_dir):
     with open_scene(path) as ours, open_scene(f'NETCDF:"{path}":/data/VV') as theirs:
         assert ours.geolocation.affine == theirs.geolocation.affine
         assert ours.geolocation.crs == "EPSG:32605"
+
+
+def snap_geotiff(path, shape, tags=(), count=1):
+    """As SNAP writes it: big-endian, each band one strip. The pixels are left as a hole."""
+    size = 4 * shape[0] * shape[1]
+    entries = {
+        256: ("I", [shape[1]]), 257: ("I", [shape[0]]), 258: ("H", [32] * count), 259: ("H", [1]),
+        262: ("H", [1]), 273: ("I", [2**16 + size * i for i in range(count)]), 277: ("H", [count]),
+        278: ("I", [shape[0]]), 279: ("I", [size] * count), 284: ("H", [2]),
+        339: ("H", [3] * count), **dict(tags),
+    }  # fmt: skip
+    table, rest = b"", b""
+    for tag, (kind, values) in sorted(entries.items()):
+        content = struct.pack(f">{len(values)}{kind}", *values)
+        if len(content) > 4:
+            content, rest = struct.pack(">I", 1024 + len(rest)), rest + content
+        table += struct.pack(">HHI4s", tag, {"H": 3, "I": 4, "d": 12}[kind], len(values), content)
+    with path.open("wb") as file:
+        file.write(
+            (b"MM\0*" + struct.pack(">IH", 8, len(entries)) + table).ljust(1024, b"\0") + rest
+        )
+        file.truncate(2**16 + size * count)
+    return path
+
+
+def test_a_full_size_snap_geotiff_with_two_bands(tmp_path):
+    path = snap_geotiff(tmp_path / "a.tif", (16700, 25300), count=2)
+    np.memmap(path, ">f4", "r+", 2**16, (2, 16700, 25300))[1, -60:, -80:] = AMPLITUDE
+    assert_amplitude(path, scale="amplitude", bidx=2, window=(25220, 16640, 80, 60))
+
+
+def test_tie_points_win_over_the_pixel_scale_that_snap_adds(tmp_path):
+    def place(row, col):
+        return 10 - col * 1e-3 + row * 2e-4, 50 + row * 1e-3 + col * 2e-4
+
+    ties = [(c, r, 0, *place(r, c), 0) for r in (0.5, 30.5, 59.5) for c in (0.5, 40.5, 79.5)]
+    keys = [1, 1, 0, 3, 1024, 0, 1, 2, 1025, 0, 1, 1, 2048, 0, 1, 4326]
+    tags = {33550: ("d", [1, 1, 0]), 33922: ("d", np.ravel(ties)), 34735: ("H", keys)}
+    path = snap_geotiff(tmp_path / "a.tif", (60, 80), tags)
+    with open_scene(path, ReadOptions(scale="amplitude")) as scene:
+        assert scene.geolocation.lonlat(50, 70) == pytest.approx(place(50, 70), abs=1e-5)
+
+
+def test_opera_rtcs_metadata_file_points_to_the_image(tmp_path):
+    groups = {"identification": {"productType": "RTC-S1"}, "data": {"projection": 32631}}
+    with pytest.raises(InputError, match=r"_VV\.tif"):
+        read(write_hdf5(tmp_path / "a.h5", groups))
+
+
+def test_iceyes_own_files(data_dir):
+    for path in data_dir.glob("iceye-format/*"):
+        with open_scene(path) as scene:
+            assert scene.is_complex == ("SLC" in path.name) and scene.read(scene.grid)[1].all()
+            assert scene.geolocation.lonlat(0.5, 0.5) == pytest.approx((-6.2818, 37.417), abs=2e-3)

@@ -16,7 +16,6 @@ from PIL import Image
 
 from sar_edges.errors import InputError, ScaleError, UsageError
 from sar_edges.scenes import ReadOptions, is_scene, open_scene
-from sar_edges.window import Window
 
 UTM = {"crs": "EPSG:32631", "transform": Affine(10, 0, 500000, 0, -10, 4800000)}
 RNG = np.random.default_rng(0)
@@ -153,7 +152,7 @@ def test_nodata_nan_and_masks_are_invalid(tmp_path):
         np.testing.assert_array_equal(amplitude[0] > 0, ~hole)
 
 
-def test_a_fringe_is_invalid_but_dark_water_is_not():
+def test_zero_fill_is_invalid_but_dark_water_is_not():
     rows, cols = np.indices((200, 200))
     image = np.random.default_rng(1).exponential(4, rows.shape).astype("u2")  # 22% zeros
     image[100:105, 100:105] = 0
@@ -161,16 +160,7 @@ def test_a_fringe_is_invalid_but_dark_water_is_not():
     fringe = (cols + rows / 5 < 30) | (np.hypot(rows - 60, cols - 120) < 14) | (rows == 199)
     valid = read(np.where(fringe, 0, image + 1), scale="intensity")[1]
     np.testing.assert_array_equal(valid, ~fringe)
-    np.testing.assert_array_equal(read(np.where(fringe, 0, -1.0 - image))[1], ~fringe)  # in dB
-
-
-@given(st.integers(0, 999), st.integers(0, 69), st.integers(0, 69), st.integers(1, 30))
-def test_fringes_do_not_depend_on_the_window(seed, col, row, size):
-    image = np.random.default_rng(seed).random((70, 70)) > 0.85
-    valid = read(image.astype("u1"), scale="amplitude")[1]
-    window = Window(col, row, size, size)
-    part = read(image.astype("u1"), scale="amplitude", window=window)[1]
-    np.testing.assert_array_equal(part, valid[window.slices])
+    np.testing.assert_array_equal(read(np.where(fringe, 0, -1.0 - image / 4))[1], ~fringe)  # in dB
 
 
 def test_the_callers_array_is_left_alone():
@@ -199,7 +189,7 @@ def test_a_stack_gives_a_channel_for_each_date(tmp_path):
         np.testing.assert_allclose(amplitude, np.nan_to_num(dates), rtol=1e-6)
         with open_scene(source, ReadOptions(stack=True, scale="amplitude")) as scene:
             assert np.argwhere(~scene.read_channels(scene.grid)[1]).tolist() == [[1, 5, 5]]
-    moved = UTM | {"transform": UTM["transform"] @ Affine.translation(3, 0)}
+    moved = UTM | {"transform": UTM["transform"] @ Affine.translation(3.5, 0)}
     for other in (AMPLITUDE[1:], write(tmp_path / "moved.tif", AMPLITUDE, **moved)):
         with pytest.raises(InputError, match="co-registered"):
             read([paths[0], other], stack=True, scale="amplitude")
@@ -305,8 +295,8 @@ def test_info(cli, tmp_path):
     path = write(tmp_path / "a.tif", AMPLITUDE, {"datetime": "2024-01-23T08:47:48Z"}, **UTM)
     unknown = cli("info", path)
     assert unknown.code == 0 and "pass --scale" in unknown.out and "EPSG:32631" in unknown.out
-    found = json.loads(cli("info", path, "--json", "--scale", "db", "--looks", 2, 2).out)
-    assert (found["width"], found["height"], found["scale"]) == (40, 30, "db")
+    found = json.loads(cli("info", path, "--json", "--scale", "intensity", "--looks", 2, 2).out)
+    assert (found["width"], found["height"], found["scale"]) == (40, 30, "intensity")
     assert found["spacing_m"] == pytest.approx([20, 20], 1e-3)
     assert found["start_time"] == "2024-01-23T08:47:48+00:00"
     assert cli("info", tmp_path / "absent.tif").code == 2

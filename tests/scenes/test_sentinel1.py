@@ -151,6 +151,9 @@ def test_products_are_read_from_a_server(safe, zipped, monkeypatch):
             f"{url}/{tiff}",
         ):
             np.testing.assert_array_equal(read(source, swath="IW1")[0], expected)
+        cloud = shutil.copytree(safe, safe.with_name("S1A_IW_in_the_cloud"))
+        shorten_names(cloud)
+        np.testing.assert_array_equal(read(f"{url}/{cloud.name}", swath="IW1")[0], expected)
         assert remote_stat(f"{url}/{zipped.name}") == (zipped.stat().st_size, "v1")
         with open_scene(f"{url}/{zipped.name}?token=secret") as scene:
             assert "secret" not in str(scene.describe())
@@ -177,10 +180,12 @@ def test_a_burst_is_read_whole(safe):
 def test_a_selection_reads_only_what_it_needs(safe, monkeypatch):
     from sar_edges.scenes import rasters
 
-    asked, original = [], rasters._Reader.__call__
-    monkeypatch.setattr(rasters._Reader, "__call__", lambda s, w: asked.append(w) or original(s, w))
+    asked, original = [], rasters.read_plain
+    monkeypatch.setattr(
+        rasters, "read_plain", lambda *args: asked.append(args[-1]) or original(*args)
+    )
     read(safe, swath="IW1", window=(100, 200, 50, 20))
-    assert sum(window.width * window.height for window in asked) < 5 * 50 * 20
+    assert 0 < sum(window.width * window.height for window in asked) < 5 * 50 * 20
 
 
 def test_a_zip_is_inflated_once_by_overlapping_strips(tmp_path, monkeypatch):
@@ -195,7 +200,7 @@ def test_a_zip_is_inflated_once_by_overlapping_strips(tmp_path, monkeypatch):
             for top in range(0, scene.shape[0] - 300, 200):
                 strip = Window(0, top, scene.shape[1], 300)
                 np.testing.assert_array_equal(scene.read(strip)[0][0], expected[0][strip.slices])
-        assert measurement._KEPT_ROWS["complex_int16"] < scene.shape[0] - 500
+        assert measurement._KEPT_ROWS[4] < scene.shape[0] - 500
         np.testing.assert_array_equal(scene.read(scene.grid)[0], expected)  # back to the top
 
 
@@ -348,11 +353,16 @@ def test_a_broken_zip_is_refused(tmp_path):
         read(path)
 
 
-def test_stray_files_and_the_cloud_layout_change_nothing(safe, copy):
-    for path in list(copy.glob("*/s1a-*")):
+def shorten_names(product):
+    """As AWS and the Planetary Computer do, who leave the manifest as it is."""
+    for path in list(product.glob("*/s1a-*")):
         _, swath, _, pol, *_ = path.name.split("-")
         path.with_name(f"._{path.name}").write_bytes(b"junk")
         path.rename(path.with_name(f"{swath}-{pol}{path.suffix}"))
+
+
+def test_stray_files_and_the_cloud_layout_change_nothing(safe, copy):
+    shorten_names(copy)
     (copy / "measurement/iw1-vv.tiff.aux.xml").write_text("<PAMDataset/>")
     (copy / "manifest.safe").unlink()
     np.testing.assert_array_equal(read(copy)[0], read(safe)[0])

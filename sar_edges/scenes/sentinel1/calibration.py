@@ -1,21 +1,27 @@
 """The calibration table of an image: the digital number that a sigma nought of 1 would have."""
 
 from functools import cache
+from io import BytesIO
 
 import numpy as np
 
-from sar_edges.scenes.markup import interpreting, number, numbers
-from sar_edges.scenes.scene import MAX_COLUMNS, MAX_ROWS, Channel, Pixels
+from sar_edges.scenes.markup import interpreting, number, numbers, parse_xml
+from sar_edges.scenes.scene import MAX_COLUMNS, MAX_ROWS
+from sar_edges.scenes.sentinel1.mosaic import ReadInto
 from sar_edges.scenes.sentinel1.product import Product
 from sar_edges.window import Window
 
 
-def unit_amplitude(product: Product, member: str) -> Channel:
+def unit_amplitude(product: Product, member: str) -> ReadInto:
     """The table as an image, to be debursted, levelled and multilooked as the pixels are."""
+
+    document = product.read(member)  # now, since the table may be needed once the product is closed
 
     @cache
     def vectors() -> tuple[np.ndarray, list[tuple[np.ndarray, np.ndarray]]]:
-        listed = product.xml(member).findall("calibrationVectorList/calibrationVector")
+        listed = parse_xml(product.path(member), BytesIO(document)).findall(
+            "calibrationVectorList/calibrationVector"
+        )
         with interpreting(product.path(member)):
             lines = np.array([number(each, "line", -MAX_ROWS, MAX_ROWS) for each in listed])
             knots = [
@@ -26,11 +32,10 @@ def unit_amplitude(product: Product, member: str) -> Channel:
                 raise ValueError("its calibration vectors are incomplete")
         return lines, knots
 
-    def read(window: Window, phase: bool = False) -> Pixels:
+    def read(window: Window, values: np.ndarray, valid: np.ndarray) -> None:
         lines, knots = vectors()
         cols = np.arange(window.col, window.col + window.width)
         at = np.interp(np.arange(window.row, window.row + window.height), lines, range(len(lines)))
-        values = np.empty(window.shape, np.float32)
         for index in range(int(at[0]), int(at[-1]) + 1):
             above, below = (
                 np.interp(cols, *knots[min(each, len(knots) - 1)]).astype(np.float32)
@@ -39,6 +44,6 @@ def unit_amplitude(product: Product, member: str) -> Channel:
             rows = slice(*np.searchsorted(at, [index, index + 1]))
             np.multiply(np.float32(at[rows, None] - index), below - above, out=values[rows])
             values[rows] += above
-        return values, np.ones(window.shape, bool)
+        valid[:] = True
 
     return read

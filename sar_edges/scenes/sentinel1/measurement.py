@@ -5,15 +5,16 @@ import struct
 import zipfile
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import IO, Any
 
 import numpy as np
-from rasterio.io import DatasetReader
 
 from sar_edges.errors import InputError
-from sar_edges.scenes.bands import amplitude_channel
-from sar_edges.scenes.rasters import open_dataset, raster_bands
-from sar_edges.scenes.scene import Channel
+from sar_edges.scenes.bands import Band
+from sar_edges.scenes.conversion import BandChannel
+from sar_edges.scenes.options import ReadOptions
+from sar_edges.scenes.rasters import Raster
 from sar_edges.scenes.sentinel1.annotation import Annotation
 from sar_edges.scenes.sentinel1.product import Product
 from sar_edges.scenes.vsi import open_bytes
@@ -21,44 +22,33 @@ from sar_edges.window import Window
 
 _CHUNK_ROWS = 16
 # Kept beyond the tallest read, for overlapping strips, burst joins, seams and borders.
-_KEPT_ROWS = {"complex_int16": 448, "uint16": 1024}
+_KEPT_ROWS = {4: 448, 2: 1024}  # by the bytes in a sample: an SLC, and a GRD
 
 
 def open_measurement(
-    product: Product, member: str, annotation: Annotation, resources: ExitStack
-) -> Channel:
-    """The amplitude of an image as it is stored: bursts stacked, and margins in place."""
-    path = product.path(member)
-    dataset = open_dataset(path, resources)
-    if dataset.shape != annotation.shape or not dataset.count:
+    product: Product,
+    member: str,
+    annotation: Annotation,
+    options: ReadOptions,
+    resources: ExitStack,
+) -> BandChannel:
+    """An image as it is stored: bursts stacked, and margins in place."""
+    raster = Raster(product.path(member), resources, product.path(member, product.literal_root))
+    if raster.dataset.shape != annotation.shape or not raster.dataset.count:
         raise InputError(
-            f"{path} has {dataset.height} × {dataset.width} pixels where its annotation says "
-            f"{annotation.shape[0]} × {annotation.shape[1]}; to read a crop, move it out of "
-            "the product"
+            f"{raster.path} has {raster.dataset.height} × {raster.dataset.width} pixels where its "
+            f"annotation says {annotation.shape[0]} × {annotation.shape[1]}; to read a crop, move "
+            "it out of the product"
         )
-    band = raster_bands(dataset)[0]
-    if band.is_complex:
-        band.nodata = None  # the annotation gives the margins, and 0+0j is a dark sample
+    band = raster.bands()[0]
+    if band.is_complex or options.nodata is not None:  # in an SLC, 0+0j is a dark sample
+        band.nodata = options.nodata_value
     entry = product.archive.getinfo(member) if product.archive else None
-    if entry and entry.compress_type == zipfile.ZIP_DEFLATED and (start := _plain_start(dataset)):
+    deflated = entry and entry.compress_type == zipfile.ZIP_DEFLATED
+    if entry and deflated and len(raster.layouts) == 1 and band.dtype.itemsize in _KEPT_ROWS:
         file = resources.enter_context(open_bytes(product.root))
-        band.read = _InflatedRows(dataset, _AsGzip(file, entry), start, band.read)
-        band.block_rows = dataset.height  # so that it sees how tall the reads are
-    return amplitude_channel(band, "amplitude")
-
-
-def _plain_start(dataset: DatasetReader) -> int | None:
-    """Where the pixels start, if they are uncompressed and in order, as ESA writes them."""
-    rows, cols = dataset.block_shapes[0]
-    kind = dataset.dtypes[0]
-    if dataset.compression or dataset.count != 1 or cols != dataset.width or kind not in _KEPT_ROWS:
-        return None
-    offsets = [
-        int(dataset.get_tag_item(f"BLOCK_OFFSET_0_{strip}", "TIFF", bidx=1) or 0)
-        for strip in range(-(-dataset.height // rows))
-    ]
-    strip_bytes = rows * cols * (2 if kind == "uint16" else 4)
-    return offsets[0] if (np.diff(offsets) == strip_bytes).all() else None
+        return _ZippedChannel(band, _InflatedRows(raster, _AsGzip(file, entry), band.read))
+    return BandChannel(band, "amplitude", as_focused=True)
 
 
 class _AsGzip(io.RawIOBase):
@@ -83,54 +73,56 @@ class _InflatedRows:
     """Rows inflated once, in order, and over twice as fast as by GDAL, which serves the rest."""
 
     def __init__(
-        self,
-        dataset: DatasetReader,
-        member: _AsGzip,
-        start: int,
-        fallback: Callable[[Window], np.ndarray],
+        self, raster: Raster, member: _AsGzip, fallback: Callable[[Window], np.ndarray]
     ) -> None:
         from isal import igzip
 
-        self.name, self.shape, self.kind = dataset.name, dataset.shape, dataset.dtypes[0]
+        self.name, self.shape, self.layout = raster.path, raster.dataset.shape, raster.layouts[0]
         self.stream = igzip.IGzipFile(fileobj=member, mode="rb")
-        self.start, self.fallback = start, fallback
+        self.fallback = fallback
         self.chunks: dict[int, np.ndarray] = {}  # by first row
         self.next_row = self.tallest = 0
-        self.stored = np.dtype("u2" if self.kind == "uint16" else "2i2")
 
     def __call__(self, window: Window) -> np.ndarray:
         top, stop = window.row - window.row % _CHUNK_ROWS, window.row + window.height
-        if top < self.next_row and any(
-            row not in self.chunks for row in range(top, min(stop, self.next_row), _CHUNK_ROWS)
-        ):
+        if top < min(self.chunks, default=self.next_row):
             return self.fallback(window)
-        self.tallest = max(self.tallest, window.height)
-        oldest = min(top, max(stop, self.next_row) - self.tallest - _KEPT_ROWS[self.kind])
-        self.chunks = {row: chunk for row, chunk in self.chunks.items() if row >= oldest}
         try:
-            self._inflate(oldest, stop)
+            self._inflate(top, stop)
         except Exception as error:  # ISA-L's errors share no base class
             raise InputError(f"{self.name} is damaged ({error}); download it again") from error
-        is_complex = self.kind != "uint16"
-        values = np.empty(window.shape, np.complex64 if is_complex else np.uint16)
-        parts = values.view(np.float32).reshape(*window.shape, 2) if is_complex else values
-        for row in range(top, stop, _CHUNK_ROWS):
-            first = max(row, window.row)
-            rows = self.chunks[row][first - row : stop - row, window.slices[1]]
-            parts[first - window.row :][: len(rows)] = rows
-        return values
+        pieces = [
+            self.chunks[row][max(window.row - row, 0) : stop - row, window.slices[1]]
+            for row in range(top, stop, _CHUNK_ROWS)
+        ]
+        return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
 
-    def _inflate(self, oldest: int, stop: int) -> None:
+    def _inflate(self, top: int, stop: int) -> None:
         height, width = self.shape
-        if not self.next_row and self.stream.read(self.start)[:2] == b"MM":
-            self.stored = self.stored.newbyteorder(">")
+        oldest = min(top, stop - self.tallest - _KEPT_ROWS[self.layout.dtype.itemsize])
+        if not self.next_row:
+            self.stream.read(self.layout.start)
         # Near the end, go on to it: that is where the checksum is.
         while self.next_row < (height if stop > height - 4 * _CHUNK_ROWS else stop):
-            chunk = np.empty((min(_CHUNK_ROWS, height - self.next_row), width), self.stored)
+            chunk = np.empty((min(_CHUNK_ROWS, height - self.next_row), width), self.layout.dtype)
             if self.stream.readinto(chunk.reshape(-1).view(np.uint8).data) != chunk.nbytes:
                 raise EOFError("it ends early")
-            if self.next_row >= oldest:
-                self.chunks[self.next_row] = chunk
+            self.chunks[self.next_row] = chunk
             self.next_row += _CHUNK_ROWS
+            self.chunks = {row: kept for row, kept in self.chunks.items() if row >= oldest}
             while self.next_row >= height and self.stream.read(2**20):
                 pass
+
+
+class _ZippedChannel(BandChannel):
+    """It tells the inflated rows how tall its reads are, so that they keep enough."""
+
+    def __init__(self, band: Band, rows: _InflatedRows) -> None:
+        self.rows = rows
+        super().__init__(
+            replace(band, read=rows, block_rows=_CHUNK_ROWS), "amplitude", as_focused=True
+        )
+
+    def read_into(self, window: Window, samples: np.ndarray, valid: np.ndarray) -> None:
+        self.rows.tallest = max(self.rows.tallest, window.height)
+        super().read_into(window, samples, valid)

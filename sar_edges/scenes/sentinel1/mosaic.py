@@ -1,6 +1,6 @@
 """Joining an SLC's bursts by azimuth time, and its sub-swaths by range time."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import dataclass
 from itertools import pairwise
@@ -8,11 +8,12 @@ from itertools import pairwise
 import numpy as np
 
 from sar_edges.errors import InputError
-from sar_edges.scenes.scene import Channel, Pixels, blank, check_size
+from sar_edges.scenes.scene import Pixels, blank, check_size
 from sar_edges.scenes.sentinel1.annotation import Annotation
 from sar_edges.scenes.sentinel1.seams import FADE, Step, level
 from sar_edges.window import Window
 
+ReadInto = Callable[[Window, np.ndarray, np.ndarray], None]  # an image's samples and validity
 _MEASURED_COLUMNS = 128  # of the overlap, where both sub-swaths image the same ground
 _REACH = 2  # blocks of rows on each side; few will do, since the ground cancels
 _NO_LINE = -2  # never one less than a line, so that a run of lines ends there
@@ -36,7 +37,7 @@ class Swath:
         return self.extent.col + int(first), self.extent.col + int(stop)
 
     def paste(
-        self, stored: Channel, window: Window, amplitude: np.ndarray, valid: np.ndarray
+        self, stored: ReadInto, window: Window, amplitude: np.ndarray, valid: np.ndarray
     ) -> None:
         """Copy the valid pixels of a window into arrays of zeros."""
         part = window.intersection(self.extent)
@@ -50,13 +51,14 @@ class Swath:
                 continue
             piece = Window(part.col, part.row + top, width, stop - top).within(window).slices
             source = Window(col, int(lines[top]), width, stop - top)
-            amplitude[piece], valid[piece] = stored(source, amplitude.dtype.kind == "c")
-            spans = (self.valid[row + top : row + stop] - col).clip(0).tolist()
-            for array in (amplitude[piece], valid[piece]):
-                for line, (first, last) in zip(array, spans, strict=True):
-                    line[:first] = line[last:] = 0
+            stored(source, amplitude[piece], valid[piece])
+            spans = (self.valid[row + top : row + stop] - col).clip(0)
+            changes = [0, *(np.flatnonzero(np.diff(spans, axis=0).any(axis=1)) + 1), len(spans)]
+            for start, end in pairwise(changes):
+                for array in (amplitude[piece], valid[piece]):
+                    array[start:end, : spans[start, 0]] = array[start:end, spans[start, 1] :] = 0
 
-    def read(self, stored: Channel, window: Window) -> Pixels:
+    def read(self, stored: ReadInto, window: Window) -> Pixels:
         pixels = blank(window)
         self.paste(stored, window, *pixels)
         return pixels
@@ -129,14 +131,14 @@ def overlaps(swaths: Sequence[Swath]) -> list[tuple[int, int]]:
 class Mosaic:
     """One polarisation of all the sub-swaths, as a channel."""
 
-    def __init__(self, swaths: Sequence[Swath], stored: Sequence[Channel]) -> None:
+    def __init__(self, swaths: Sequence[Swath], stored: Sequence[ReadInto]) -> None:
         self.swaths, self.stored = swaths, stored
         self.height, width = grid_shape(swaths)
         self.overlaps = overlaps(swaths)
         self.cuts = [0, *(sum(overlap) // 2 for overlap in self.overlaps), width]
         self.steps = [self._step(seam) for seam in range(len(self.overlaps))]
 
-    def of(self, stored: Sequence[Channel]) -> "Mosaic":
+    def of(self, stored: Sequence[ReadInto]) -> "Mosaic":
         """Other images of the same sub-swaths, joined and levelled just as these are."""
         other = copy(self)
         other.stored = stored
@@ -168,8 +170,7 @@ class Mosaic:
         for seam, sign in ((index - 1, -1), (index, 1)):
             if 0 <= seam < len(self.steps) and (step := self.steps[seam]):
                 first, stop = self.overlaps[seam]
-                near = self._columns(window, first - FADE, stop + FADE)
-                if near and valid[near.within(window).slices].any():
+                if near := self._columns(window, first - FADE, stop + FADE):
                     cols = np.arange(near.col, near.col + near.width)
                     distance = np.maximum(first - cols, cols - stop)
                     level(amplitude[near.within(window).slices], sign * step.along(near), distance)

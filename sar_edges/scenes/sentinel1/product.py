@@ -1,5 +1,6 @@
 """The files of a product, whether it is a folder or a zip, local or remote, whole or partial."""
 
+import io
 import os
 import re
 import zipfile
@@ -10,8 +11,9 @@ from pathlib import Path
 from xml.etree.ElementTree import Element
 
 from sar_edges.errors import InputError
-from sar_edges.scenes.markup import parse_xml
+from sar_edges.scenes.markup import MAX_XML_BYTES, parse_xml
 from sar_edges.scenes.paths import MEASUREMENT, base_name, is_remote
+from sar_edges.scenes.rasters import gdal_name
 from sar_edges.scenes.vsi import file_size, open_bytes, vsi_path
 
 _MANIFEST = "manifest.safe"
@@ -19,7 +21,7 @@ _MANIFEST = "manifest.safe"
 _MEMBER = re.compile(
     r"(?P<root>(?:.*/)?)(?P<folder>measurement|annotation)/(?P<stem>(?:s1.-)?"
     r"(?P<swath>[ie]w\d?|s\d|wv\d)-(?:slc-|grd-)?(?P<pol>[hv]{2})[^/]*)\.(?:tiff?|xml)",
-    re.IGNORECASE,
+    re.IGNORECASE | re.DOTALL,
 )
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, OSError)
 
@@ -43,11 +45,12 @@ class Product:
     archive: zipfile.ZipFile | None = None
     images: list[Image] = field(default_factory=list)
     manifest: str | None = None
+    literal_root: str = ""  # a name for the zip that GDAL cannot mistake for its own syntax
 
-    def path(self, member: str) -> str:
-        """A member's name for GDAL and for messages."""
+    def path(self, member: str, archive: str = "") -> str:
+        """A member's name for messages, and for GDAL."""
         if self.archive:
-            return f"/vsizip/{{{self.root}}}/{member}"
+            return f"/vsizip/{{{archive or self.root}}}/{member}"
         folder, mark, query = (
             self.root.partition("?") if is_remote(self.root) else (self.root, "", "")
         )
@@ -60,10 +63,14 @@ class Product:
         return file_size(self.path(member))
 
     def xml(self, member: str) -> Element:
+        return parse_xml(self.path(member), io.BytesIO(self.read(member)))
+
+    def read(self, member: str) -> bytes:
+        """The bytes of an XML member, or enough of them to show that it is too large."""
         path = self.path(member)
         try:
             with self.archive.open(member) if self.archive else open_bytes(path) as file:
-                return parse_xml(path, file)
+                return file.read(MAX_XML_BYTES + 1)
         except _ZIP_ERRORS as error:
             raise InputError(f"{path} cannot be read ({error}); fetch it again") from error
 
@@ -85,6 +92,7 @@ def find_product(path: str, resources: ExitStack) -> Product | None:
         product = Product(only["root"] + mark + query)
     elif base_name(location).lower().endswith(".zip") and not os.path.isdir(location):
         product = Product(location, _open_zip(path, location, resources))
+        product.literal_root = gdal_name(location, resources)
     else:
         product = Product(re.sub(rf"(?i)/{_MANIFEST}$", "", plain) + mark + query)
     members = _list(product, only)
@@ -132,8 +140,17 @@ def _list(product: Product, only: re.Match[str] | None) -> list[str]:
     elif product.size(_MANIFEST):
         links = product.xml(_MANIFEST).iterfind(".//{*}fileLocation")
         found = (_MEMBER.fullmatch(link.get("href", "").removeprefix("./")) for link in links)
-        listed += [match.string for match in found if match and not match["root"]][:256]
+        members = [match for match in found if match and not match["root"]][:256]
+        listed = [name for match in members for name in _on_server(product, match)]
+        return [_MANIFEST, *listed]
     return [member for member in listed if product.size(member) is not None]
+
+
+def _on_server(product: Product, listed: re.Match[str]) -> list[str]:
+    """A member's name, if it is there. Cloud archives shorten the names, but not in manifests."""
+    suffix = os.path.splitext(listed.string)[1]
+    names = listed.string, f"{listed['folder']}/{listed['swath']}-{listed['pol']}{suffix}"
+    return next(([name] for name in names if product.size(name) is not None), [])
 
 
 def _with_calibration(product: Product, image: Image) -> Image:

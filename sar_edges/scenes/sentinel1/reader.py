@@ -17,7 +17,7 @@ from sar_edges.scenes.sentinel1.calibration import unit_amplitude
 from sar_edges.scenes.sentinel1.measurement import open_measurement
 from sar_edges.scenes.sentinel1.mosaic import Mosaic, Swath, grid_shape, lay_out, overlaps
 from sar_edges.scenes.sentinel1.product import Image, Product, find_product
-from sar_edges.scenes.sentinel1.seams import merged_leveller
+from sar_edges.scenes.sentinel1.seams import MergedSeams
 from sar_edges.scenes.terrain import Surface
 from sar_edges.speckle import Speckle
 from sar_edges.window import Window
@@ -39,20 +39,21 @@ def open_sentinel1(path: str, options: ReadOptions, resources: ExitStack) -> Sce
     check_size(path, shape)
     readers: list[Channel] = []
     units: list[Channel] = []
-    calibrated = all(image.calibration for name in annotations for image in images[name])
     for index, pol in enumerate(pols):
+        chosen = [images[name][index] for name in annotations]
         stored = [
-            open_measurement(product, images[name][index].tiff, annotation, resources)
-            for name, annotation in annotations.items()
+            open_measurement(product, image.tiff, annotation, options, resources)
+            for image, annotation in zip(chosen, annotations.values(), strict=True)
         ]
-        tables = [unit_amplitude(product, images[name][index].calibration) for name in annotations]
+        tables = [unit_amplitude(product, each.calibration) for each in chosen if each.calibration]
         if first.is_complex:
-            reader = Mosaic(swaths, stored)
-            pair: tuple[Channel, Channel] = reader, reader.of(tables)
+            readers.append(mosaic := Mosaic(swaths, [each.read_into for each in stored]))
+            units += [mosaic.of(tables)] * (len(tables) == len(chosen))
         else:
-            pair = _grd(product, first, stored[0], tables[0], pol)
-        readers.append(pair[0])
-        units.append(pair[1])
+            limits = grd_limits(product.processor_version(), co_polarised=pol[0] == pol[1])
+            seams = MergedSeams(stored[0], shape, list(first.merges.values())[1:])
+            readers.append(seams.levelled(without_dark_border(stored[0], shape, limits)))
+            units += [seams.levelled(Mosaic(swaths, [table])) for table in tables]
     scene = Scene(
         path,
         shape,
@@ -61,7 +62,7 @@ def open_sentinel1(path: str, options: ReadOptions, resources: ExitStack) -> Sce
         spacing=(first.pixel_spacing[0], sum(map(_ground_spacing, swaths)) / len(swaths)),
         speckle_zones=_zones(list(annotations), swaths),
         is_complex=first.is_complex,
-        unit_amplitudes=units if calibrated else (),
+        unit_amplitudes=units if len(units) == len(readers) else (),
         files=_files(product, [image for name in annotations for image in images[name]]),
         start_time=min(each.start for each in annotations.values()),
         end_time=max(each.end for each in annotations.values()),
@@ -127,18 +128,6 @@ def _with_bursts(
     return {name: each for name, each in annotations.items() if counts[name] >= bursts[0]}
 
 
-def _grd(
-    product: Product, annotation: Annotation, stored: Channel, table: Channel, pol: str
-) -> tuple[Channel, Channel]:
-    """A GRD's pixels and its calibration table, both levelled at the seams."""
-    limits = grd_limits(product.processor_version(), co_polarised=pol[0] == pol[1])
-    channel = without_dark_border(stored, annotation.shape, limits)
-    for bounds in list(annotation.merges.values())[1:]:
-        levelled = merged_leveller(stored, annotation.shape, bounds)
-        channel, table = levelled(channel), levelled(table)
-    return channel, table
-
-
 def _merged_window(path: str, annotation: Annotation, names: Sequence[str]) -> Window:
     """The columns of a GRD that some sub-swaths fill."""
     merges = annotation.merges
@@ -199,7 +188,7 @@ def _summary(first: Annotation, names: list[str], pols: list[str], options: Read
     if options.burst:
         phrases.append("burst " + "–".join(map(str, sorted({options.burst[0], options.burst[-1]}))))
     phrases += ["debursted"] * bool(first.bursts)
-    return ", ".join([*phrases, "complex (modulus)" if first.is_complex else "amplitude"])
+    return ", ".join([*phrases, "complex" if first.is_complex else "amplitude"])
 
 
 def _details(

@@ -22,13 +22,16 @@ _MERGED_LIMIT = np.log(10) * 8 / 20  # 8 dB; a greater step is on the ground
 
 
 class Step:
-    """Log amplitude right of a seam minus that left of it, for any rows."""
+    """Log amplitude right of a seam minus that left of it, for any rows.
+
+    What has been measured is kept, so calibrating rows that were read needs no more pixels.
+    """
 
     def __init__(
         self, sides: Callable[[int, int], tuple[np.ndarray, np.ndarray]], height: int, reach: int
     ) -> None:
         self._sides, self._height, self._reach = sides, height, reach
-        self._differences = cache(self._measure)
+        self._differences, self._at = cache(self._measure), cache(self._median)
 
     def _measure(self, block: int) -> np.ndarray:
         top = block * _BLOCK
@@ -55,36 +58,48 @@ class Step:
         """The step for each row of a window, as a column."""
         rows = (np.arange(window.row, window.row + window.height) + 0.5) / _BLOCK - 0.5
         blocks = range(int(np.floor(rows[0])), int(np.ceil(rows[-1])) + 1)
-        return np.interp(rows, blocks, [self._median(block) for block in blocks])[:, None]
+        return np.interp(rows, blocks, [self._at(block) for block in blocks]).astype(np.float32)[
+            :, None
+        ]
 
 
 def level(amplitude: np.ndarray, step: np.ndarray, distance: np.ndarray) -> None:
     """Add half a step to log amplitude, fading with the distance in columns."""
-    amplitude *= np.exp((step / 2 * np.clip(1 - distance / FADE, 0, 1)).astype(np.float32))
+    amplitude *= np.exp(step / 2 * np.clip(1 - distance.astype(np.float32) / FADE, 0, 1))
 
 
-def merged_leveller(
-    stored: Channel, shape: tuple[int, int], bounds: np.ndarray
-) -> Callable[[Channel], Channel]:
-    """What levels a seam of a GRD, by its stored pixels and the `merges` right of the seam."""
-    seam = bounds[np.maximum(np.searchsorted(bounds[:, 0], np.arange(shape[0]), "right") - 1, 0), 1]
-    if seam.min() < _MERGED_BAND or seam.max() > shape[1] - _MERGED_BAND:
-        return lambda channel: channel
-    reach = Window(int(seam.min()) - FADE, 0, int(np.ptp(seam)) + 2 * FADE, shape[0])
+class MergedSeams:
+    """The seams of a GRD, measured on its stored pixels. `merges` are those right of each seam."""
 
-    def sides(row: int, height: int) -> tuple[np.ndarray, np.ndarray]:
-        first = int(seam[row + height // 2]) - _MERGED_BAND
-        amplitude, _ = stored(Window(first, row, 2 * _MERGED_BAND, height))
-        return amplitude[:, _MERGED_BAND - 1 :: -1], amplitude[:, _MERGED_BAND:]
+    def __init__(self, stored: Channel, shape: tuple[int, int], merges: list[np.ndarray]) -> None:
+        self._seams: list[tuple[np.ndarray, Step]] = []  # each row's column, and the step there
+        for bounds in merges:
+            blocks = np.maximum(np.searchsorted(bounds[:, 0], np.arange(shape[0]), "right") - 1, 0)
+            seam = bounds[blocks, 1]
+            if _MERGED_BAND <= seam.min() <= seam.max() <= shape[1] - _MERGED_BAND:
+                step = Step(partial(_merged_sides, stored, seam), shape[0], _MERGED_REACH)
+                self._seams.append((seam, step))
 
-    step = Step(sides, shape[0], _MERGED_REACH)
+    def levelled(self, channel: Channel) -> Channel:
+        """The image, or its calibration table, without the steps."""
 
-    def read(channel: Channel, window: Window, phase: bool = False) -> Pixels:
-        amplitude, valid = channel(window)
-        if (near := window.intersection(reach)) and valid[near.within(window).slices].any():
-            past = np.arange(near.col, near.col + near.width) + 0.5 - seam[near.slices[0], None]
-            steps = step.along(near).clip(-_MERGED_LIMIT, _MERGED_LIMIT)
-            level(amplitude[near.within(window).slices], -np.sign(past) * steps, np.abs(past))
-        return amplitude, valid
+        def read(window: Window, phase: bool = False) -> Pixels:
+            amplitude, valid = channel(window)
+            for seam, step in self._seams:
+                columns = seam[window.slices[0]]
+                first, width = int(columns.min()) - FADE, int(np.ptp(columns)) + 2 * FADE
+                if near := window.intersection(Window(first, 0, width, len(seam))):
+                    past = np.arange(0.5, near.width, dtype="f4") - (
+                        columns[:, None] - near.col
+                    ).astype("f4")
+                    steps = step.along(near).clip(-_MERGED_LIMIT, _MERGED_LIMIT)
+                    level(amplitude[near.within(window).slices], -np.sign(past) * steps, abs(past))
+            return amplitude, valid
 
-    return lambda channel: partial(read, channel)
+        return read
+
+
+def _merged_sides(stored: Channel, seam: np.ndarray, row: int, height: int) -> Pixels:
+    first = int(seam[row + height // 2]) - _MERGED_BAND
+    amplitude, _ = stored(Window(first, row, 2 * _MERGED_BAND, height))
+    return amplitude[:, _MERGED_BAND - 1 :: -1], amplitude[:, _MERGED_BAND:]

@@ -1,0 +1,144 @@
+"""From a stored band to samples and their validity."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from sar_edges.scenes import fill
+from sar_edges.scenes.bands import Band, parts
+from sar_edges.scenes.fringes import DEPTH, find_fringes
+from sar_edges.scenes.sample import is_fill
+from sar_edges.scenes.scene import Pixels, blank, widened
+from sar_edges.window import Window
+
+_PIECE = 2**17  # pixels converted at a time, so that temporary arrays stay in the CPU's cache
+_MARGIN = fill.LEAST_EXTENT  # in which to see whether a window is near fill or nodata
+# The values whose amplitude float32 rounds to zero, and to infinity.
+_LIMITS = {"amplitude": (0, 3.4e38), "intensity": (0, 1.1e77), "db": (-880, 770)}
+
+
+class BandChannel:
+    """A band as a channel. Which pixels are valid does not depend on the windows that are read.
+
+    With `as_focused`, the band is as a SAR processor wrote it: its fill is zero, and it has been
+    neither clipped nor resampled. Without `find_fill`, only what the band declares is invalid.
+    """
+
+    def __init__(
+        self, band: Band, scale: str, *, as_focused: bool = False, find_fill: bool = True
+    ) -> None:
+        self.band, self.scale = band, scale
+        # Complex samples are never a picture, and a sample of compressed ones is dear.
+        sampled = find_fill and not as_focused and not (band.is_complex and band.block_rows > 16)
+        self.find_fill = find_fill and not (sampled and band.sample.is_clean)
+        self.fills = band.sample.fills if sampled else ()
+        self.fills += (0.0,) * (scale == "db")  # fill that was added after the conversion
+        clipped = sampled and self.find_fill and scale in ("amplitude", "intensity")
+        self.floor = band.sample.floor if clipped else 0
+        self.as_focused = as_focused or (band.is_complex and band.is_integer)
+
+    def __call__(self, window: Window, phase: bool = False) -> Pixels:
+        pixels = blank(window, phase, np.empty)
+        self.read_into(window, *pixels)
+        return pixels
+
+    def read_into(self, window: Window, samples: np.ndarray, valid: np.ndarray) -> None:
+        """Write a window's amplitude, or its complex samples, and validity into these arrays."""
+        padded = widened(window, _MARGIN * self.find_fill, self.band.shape)
+        empty = self._convert(padded, window, samples, valid)
+        if not (self.find_fill and empty.any()):
+            return
+        if self.as_focused:
+            areas = fill.large_areas(empty, padded, self.band.shape)
+            _invalidate(samples, valid, areas[window.within(padded).slices])
+            return
+        for zone in _zones(empty, padded, window):
+            inside = zone.within(window).slices
+            _invalidate(samples[inside], valid[inside], self._unusable(zone))
+
+    def _unusable(self, zone: Window) -> np.ndarray:
+        """The fill and the fringes in a zone, judged with all the context that they depend on."""
+        wider = widened(zone, fill.REACH, self.band.shape)
+        left, top = wider.col % fill.ALIGNMENT, wider.row % fill.ALIGNMENT
+        context = Window(wider.col - left, wider.row - top, wider.width + left, wider.height + top)
+        amplitude, known = blank(context, allocate=np.empty)
+        empty = self._convert(context, context, amplitude, known)
+        areas = fill.large_areas(empty.copy(), context, self.band.shape)
+        outside = fill.without_dark_ground(areas, empty, known)
+        unusable = outside | find_fringes(amplitude, known, areas, outside)
+        return unusable[zone.within(context).slices]
+
+    def _convert(
+        self, padded: Window, window: Window, samples: np.ndarray, valid: np.ndarray
+    ) -> np.ndarray:
+        """Convert a window, and say which pixels of a wider one are nodata or may be fill."""
+        empty, block = np.empty(padded.shape, bool), self.band.block_rows
+        step = max(_PIECE // padded.width // block, 1) * block
+        for top in range(padded.row - padded.row % step, padded.row + padded.height, step):
+            piece = padded.intersection(padded._replace(row=top, height=step)) or padded
+            values, known = self.band.values(piece)
+            with np.errstate(all="ignore"):
+                self._classify(values, known, empty[piece.within(padded).slices])
+                if part := piece.intersection(window):
+                    if self.floor:
+                        values = np.where(values > 0, values, self.floor)
+                    source, target = part.within(piece).slices, part.within(window).slices
+                    _to_samples(values[source], self.scale, samples[target])
+                    valid[target] = known[source]
+                    if not known.all():
+                        np.copyto(samples[target], 0, where=~known[source])
+        return empty
+
+    def _classify(self, values: np.ndarray, known: np.ndarray, empty: np.ndarray) -> None:
+        """Take what is not finite out of `known`, and fill in `empty`."""
+        if values.dtype.kind == "c":
+            halves = parts(values)
+            np.equal((halves == 0).view(np.uint16), 0x0101, out=empty)  # both parts at once
+            if not self.band.is_integer:
+                known &= (np.abs(halves) < np.float32(2e38)).view(np.uint16) == 0x0101
+        else:
+            least, most = _LIMITS[self.scale]
+            np.less_equal(values, least, out=empty)
+            if values.dtype.kind == "f" or self.scale == "db":
+                known &= values < most
+        for value in self.fills:
+            empty |= is_fill(values, value)
+        empty |= ~known
+
+
+def _to_samples(values: np.ndarray, scale: str, samples: np.ndarray) -> None:
+    exact = np.result_type(values, np.float32)
+    if samples.dtype.kind == "c":
+        samples[:] = values
+    elif values.dtype.kind == "c":
+        np.abs(values, out=samples)
+    elif scale == "db":
+        np.exp(np.multiply(values, np.log(10) / 20, dtype=exact), out=samples)
+    elif scale == "intensity":  # subtracting noise leaves some samples below zero
+        np.sqrt(np.maximum(values, 0, dtype=exact), out=samples)
+    elif values.dtype.kind == "u":
+        samples[:] = values
+    else:
+        np.maximum(values, 0, dtype=exact, out=samples)
+
+
+def _zones(empty: np.ndarray, padded: Window, window: Window) -> Iterator[Window]:
+    """Parts of a window that together hold all its fill and fringes. Most windows have none."""
+    fill.erase_small(empty, _MARGIN - DEPTH)
+    columns = np.flatnonzero(empty.any(axis=0))
+    for group in np.split(columns, np.flatnonzero(np.diff(columns) > 2 * fill.REACH) + 1):
+        if group.size:
+            rows = np.flatnonzero(empty[:, group[0] : group[-1] + 1].any(axis=1))
+            left, top = int(padded.col + group[0] - DEPTH), int(padded.row + rows[0] - DEPTH)
+            width, height = (int(np.ptp(each)) + 1 + 2 * DEPTH for each in (group, rows))
+            if zone := window.intersection(Window(left, top, width, height)):
+                yield zone
+
+
+def _invalidate(samples: np.ndarray, valid: np.ndarray, unusable: np.ndarray) -> None:
+    columns = np.flatnonzero(unusable.any(axis=0))
+    for group in np.split(columns, np.flatnonzero(np.diff(columns) > 256) + 1):
+        if group.size:
+            part = np.s_[:, group[0] : group[-1] + 1]
+            np.copyto(samples[part], 0, where=unusable[part])
+            valid[part] &= ~unusable[part]
