@@ -17,7 +17,7 @@ from sar_edges.extras import explaining_extras
 from sar_edges.files import publishing
 from sar_edges.machine import free_memory
 from sar_edges.scenes import Scene, Source, open_scene
-from sar_edges.scenes.dataarrays import is_dataarray, like
+from sar_edges.scenes.dataarrays import as_dataarray, is_dataarray
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -60,7 +60,7 @@ class Maps(ABC):
         self._job, self._plan = job, plan
         self._template = None
         if is_dataarray(source):
-            self._template = like(source, scene, np.broadcast_to(False, scene.window.shape), "")
+            self._template = as_dataarray(source, scene, np.broadcast_to(False, scene.window.shape), "")
         self._closed_scene: Scene | None = replace(
             scene,
             readers=[_closed] * scene.channels,

@@ -8,7 +8,7 @@ from functools import cache
 
 import numpy as np
 
-from sar_edges.scenes.kernels import dark_lead
+from sar_edges.scenes.kernels import dark_border_widths
 from sar_edges.scenes.scene import Channel, Pixels
 from sar_edges.window import Window
 
@@ -48,16 +48,16 @@ def without_dark_border(channel: Channel, shape: tuple[int, int], limits: Limits
     rows, cols = shape
     depth, end_depth = min(_SIDE_DEPTH, cols), min(_END_DEPTH, rows)
 
-    def lead(lines: np.ndarray) -> np.ndarray:
+    def widths(lines: np.ndarray) -> np.ndarray:
         ends, lines = np.full(len(lines), -1), np.abs(lines) if lines.dtype.kind == "c" else lines
         for limit, widest in limits:
-            ends = np.where(ends < 0, dark_lead(lines, limit, widest), ends)
+            ends = np.where(ends < 0, dark_border_widths(lines, limit, widest), ends)
         return np.where(ends > 0, np.minimum(ends + _RAMP, lines.shape[1]), 0)
 
     @cache
-    def end_lead(top: bool, col: int, width: int) -> np.ndarray:
+    def end_widths(top: bool, col: int, width: int) -> np.ndarray:
         lines = channel(Window(col, 0 if top else rows - end_depth, width, end_depth))[0].T
-        return lead(lines if top else lines[:, ::-1])
+        return widths(lines if top else lines[:, ::-1])
 
     def read(window: Window, phase: bool = False) -> Pixels:
         col, row, width, height = window
@@ -66,18 +66,18 @@ def without_dark_border(channel: Channel, shape: tuple[int, int], limits: Limits
         first, stop = min(first, cols - depth if right else first), max(stop, depth * left)
         amplitude, valid = channel(Window(first, row, stop - first, height), phase)
         inside = np.s_[:, col - first : col - first + width]
-        leads = [
-            lead(amplitude[:, :depth]) - col if left else None,
-            lead(amplitude[:, ::-1][:, :depth]) - (cols - col - width) if right else None,
-            end_lead(True, col, width) - row if row < end_depth else None,
-            end_lead(False, col, width) - (rows - row - height)
+        borders = [
+            widths(amplitude[:, :depth]) - col if left else None,
+            widths(amplitude[:, ::-1][:, :depth]) - (cols - col - width) if right else None,
+            end_widths(True, col, width) - row if row < end_depth else None,
+            end_widths(False, col, width) - (rows - row - height)
             if row + height > rows - end_depth
             else None,
         ]
         amplitude, valid = amplitude[inside], valid[inside]
         for array in (amplitude, valid):
             sides = (array, array[:, ::-1], array.T, array.T[:, ::-1])
-            for lines, ends in zip(sides, leads, strict=True):
+            for lines, ends in zip(sides, borders, strict=True):
                 if ends is not None and ends.max() > 0:
                     near = lines[:, : ends.max()]
                     near[np.arange(near.shape[1]) < ends[:, None]] = 0

@@ -68,7 +68,7 @@ def open_dataarray(source: Any, options: ReadOptions) -> Scene:
     return scene
 
 
-def like(source: Any, scene: Scene, values: np.ndarray, name: str) -> Any:
+def as_dataarray(source: Any, scene: Scene, values: np.ndarray, name: str) -> Any:
     """A map of the scene's window as a DataArray, with the coordinates of the source."""
     dims, looks = _image_dims(source), scene.details.get("looks", (1, 1))
     coords = source.coords.to_dataset()
@@ -83,4 +83,4 @@ def like(source: Any, scene: Scene, values: np.ndarray, name: str) -> Any:
     result = type(source)(values, coords.coords, dims, name)
     if mapping := source.attrs.get("grid_mapping", source.encoding.get("grid_mapping")):
         result.encoding["grid_mapping"] = mapping
-    return result.transpose(*(dim for dim in source.dims if dim in dims))
+    return result

@@ -12,7 +12,7 @@ BAND_INFO = "Image_Interpretation/Spectral_Band_Info"
 
 def label(band: Band, info: Element) -> None:
     """Give a band the name, unit and nodata that SNAP knows it by."""
-    from sar_edges.scenes.markup import number
+    from sar_edges.scenes.safe_xml import number
 
     band.name = info.findtext("BAND_NAME") or band.name
     band.unit = info.findtext("PHYSICAL_UNIT") or band.unit
@@ -29,11 +29,11 @@ def label_from_tiff(path: str, tags: Tags, bands: Sequence[Band]) -> None:
     document = tags.values(DIMAP).tobytes().rstrip(b"\0")
     if b"<Dimap_Document" not in document:
         return
-    from sar_edges.scenes.markup import interpreting, parse_xml
+    from sar_edges.scenes.safe_xml import parse_xml, reporting_damage
 
     infos = parse_xml(path, io.BytesIO(document)).findall(BAND_INFO)
     if len(infos) != len(bands):  # virtual bands are not always written
         infos = [info for info in infos if info.findtext("VIRTUAL_BAND") != "true"]
-    with interpreting(path):
+    with reporting_damage(path):
         for band, info in zip(bands, infos if len(infos) == len(bands) else [], strict=False):
             label(band, info)

@@ -24,8 +24,8 @@ _MISSING_SPECKS = 16  # where so many were to be expected and there is none, it 
 
 def large_areas(empty: np.ndarray, window: Window, shape: tuple[int, int]) -> np.ndarray:
     """The empty pixels of a window that lie in large areas. It overwrites `empty`."""
-    sides = (window.row == 0, window.row + window.height == shape[0])
-    sides += (window.col == 0, window.col + window.width == shape[1])
+    col, row, width, height = window
+    sides = row == 0, row + height == shape[0], col == 0, col + width == shape[1]
     erase_small(empty, LEAST_EXTENT, sides)
     return empty
 
@@ -136,7 +136,7 @@ def _beside_clipped_ground(empty: np.ndarray, specks: np.ndarray) -> np.ndarray:
 
 def _in_straight_runs(mask: np.ndarray) -> np.ndarray:
     found = np.zeros_like(mask)
-    steps = 2 ** np.arange(_STRAIGHT_RUN.bit_length() - 1)
+    steps = [2**power for power in range(_STRAIGHT_RUN.bit_length() - 1)]
     for axis in (0, 1):
         runs = mask.copy()
         for step in steps:

@@ -26,7 +26,7 @@ _IMAGE = re.compile(rf"({'|'.join(POLARISATIONS)})\1?")  # HH, or GCOV's HHHH
 
 
 @contextmanager
-def damage_reported(path: str) -> Iterator[None]:
+def reporting_hdf5_damage(path: str) -> Iterator[None]:
     """Turn what h5py raises on a broken file into one clear error."""
     try:
         yield
@@ -39,7 +39,7 @@ def open_file(path: str, resources: ExitStack) -> h5py.File:
     if is_remote(path) and file_size(path) is None:
         raise InputError(f"{path} does not exist or cannot be reached")
     source = resources.enter_context(open_bytes(path)) if is_remote(path) else path
-    with damage_reported(path):
+    with reporting_hdf5_damage(path):
         file = h5py.File(source, "r", rdcc_nbytes=_CHUNK_CACHE, rdcc_nslots=10007, rdcc_w0=0)
     return resources.enter_context(file)
 
@@ -49,7 +49,7 @@ def dataset_bands(path: str, dataset: h5py.Dataset) -> list[Band]:
 
     def guarded(band: Band) -> Band:
         def read(window: Window) -> np.ndarray:
-            with damage_reported(path):
+            with reporting_hdf5_damage(path):
                 return band.read(window)
 
         return replace(band, read=read, block_rows=max((dataset.chunks or (1,))[:-1] or (1,)))
@@ -60,7 +60,7 @@ def dataset_bands(path: str, dataset: h5py.Dataset) -> list[Band]:
 def open_product(path: str, options: ReadOptions, resources: ExitStack) -> Scene | None:
     """The scene of a product; None if the file is something else."""
     file = open_file(path, resources)
-    with damage_reported(path):
+    with reporting_hdf5_damage(path):
         nisar = (f"science/{band}SAR/{group}" for band in "LS" for group in _NISAR_GROUPS)
         if found := next((name for name in nisar if name in file), None):
             return _open_nisar(path, file[found], options)

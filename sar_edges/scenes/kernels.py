@@ -34,7 +34,7 @@ def average_intensity(
 
 
 @kernel
-def dark_lead(lines: np.ndarray, limit: float, widest: int) -> np.ndarray:
+def dark_border_widths(lines: np.ndarray, limit: float, widest: int) -> np.ndarray:
     """For each line, where a start darker than `limit` gives way to brighter samples.
 
     That is 0 where the start is bright or merely zero, and -1 where more than `widest` samples or

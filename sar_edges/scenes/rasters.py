@@ -34,8 +34,8 @@ from sar_edges.scenes.geolocation import ControlPoint, Geolocation, from_control
 from sar_edges.scenes.options import ReadOptions
 from sar_edges.scenes.paths import base_name, is_remote, plain_path
 from sar_edges.scenes.scale import producer_convention
-from sar_edges.scenes.scene import MAX_BANDS, Scene, check_size, parse_time, whole
-from sar_edges.scenes.tiff import TIE_POINTS, Layout, Tags, plain_layouts, read_plain
+from sar_edges.scenes.scene import MAX_BANDS, Scene, check_size, full_window, parse_time
+from sar_edges.scenes.tiff import TIE_POINTS, StripLayout, Tags, plain_layouts, read_plain
 from sar_edges.scenes.vsi import open_bytes, vsi_path
 from sar_edges.window import Window
 
@@ -84,7 +84,7 @@ class Raster:
         return _tiff_tags(self.dataset, self.resources)
 
     @cached_property
-    def layouts(self) -> list[Layout]:
+    def layouts(self) -> list[StripLayout]:
         """Where each band lies in the file, if it can be read without GDAL."""
         dataset = self.dataset
         if not (self.tiff and dataset.count and dataset.dtypes[0] in _PLAIN_DTYPES):
@@ -197,7 +197,7 @@ class _Reader:
 
     @cached_property
     def _chip(self) -> np.ndarray:
-        return self._read(self.dataset.read, whole(self.dataset.shape))
+        return self._read(self.dataset.read, full_window(self.dataset.shape))
 
     def _read(self, read: Callable[..., np.ndarray], window: Window) -> np.ndarray:
         try:
@@ -255,7 +255,7 @@ def _by_tie_points(dataset: DatasetReader) -> Geolocation | None:
 
 def from_rpcs(rpcs: RPC, shape: tuple[int, int]) -> Geolocation | None:
     """From rational polynomial coefficients, at their mean height."""
-    rows, cols = (axis.ravel() for axis in lattice(whole(shape), 11))
+    rows, cols = (axis.ravel() for axis in lattice(full_window(shape), 11))
     heights = np.full(rows.shape, rpcs.height_off)
     lon, lat = rasterio.transform.xy(rpcs, rows, cols, heights, offset="ul")
     return from_control_points(LONLAT, np.column_stack([rows, cols, lon, lat, heights]))

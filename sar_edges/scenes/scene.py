@@ -71,7 +71,7 @@ class Scene:
     @property
     def grid(self) -> Window:
         """The full grid as a window."""
-        return whole(self.shape)
+        return full_window(self.shape)
 
     @property
     def channels(self) -> int:
@@ -80,7 +80,7 @@ class Scene:
     def read(self, window: Window) -> Pixels:
         """Amplitude (channels, H, W), and where any channel is valid (H, W), inside the grid."""
         amplitude, known = self.read_channels(window)
-        return amplitude, known[0] if self.channels == 1 else known.any(axis=0)
+        return amplitude, known[0] if self.channels == 1 else np.asarray(known.any(axis=0))
 
     def read_channels(self, window: Window, phase: bool = False) -> Pixels:
         """Samples (channels, H, W), zero where they are not known, and where each is known.
@@ -142,7 +142,7 @@ class Scene:
         self.close()
 
 
-def whole(shape: tuple[int, ...]) -> Window:
+def full_window(shape: tuple[int, ...]) -> Window:
     """The window that covers a grid."""
     return Window(0, 0, shape[1], shape[0])
 
@@ -151,7 +151,7 @@ def widened(window: Window, margin: int, shape: tuple[int, int]) -> Window:
     """A window with context on each side, as far as the grid has any."""
     col, row, width, height = window
     wider = Window(col - margin, row - margin, width + 2 * margin, height + 2 * margin)
-    return wider.intersection(whole(shape)) or window
+    return wider.intersection(full_window(shape)) or window
 
 
 def parse_time(text: str | None) -> datetime | None:

@@ -8,7 +8,7 @@ from sar_edges.errors import InputError, UsageError
 from sar_edges.scenes.earth import unwrap
 from sar_edges.scenes.kernels import average_intensity
 from sar_edges.scenes.options import ReadOptions
-from sar_edges.scenes.scene import Channel, Pixels, Scene, whole
+from sar_edges.scenes.scene import Channel, Pixels, Scene, full_window
 from sar_edges.speckle import Speckle, Spectrum
 from sar_edges.window import Window
 
@@ -21,7 +21,7 @@ def multilooked(scene: Scene, looks: tuple[int, int]) -> Scene:
     shape = scene.shape[0] // down, scene.shape[1] // across
     col, row, width, height = scene.window
     window = Window(col // across, row // down, width // across, height // down)
-    if not window.intersection(whole(shape)):
+    if not window.intersection(full_window(shape)):
         raise UsageError(f"--looks {down} {across} exceeds {scene.name}, {height} × {width} pixels")
     return replace(
         scene,

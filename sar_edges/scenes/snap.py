@@ -12,10 +12,10 @@ from sar_edges.scenes.channels import scene_of_bands
 from sar_edges.scenes.dimap import BAND_INFO, label
 from sar_edges.scenes.earth import LONLAT
 from sar_edges.scenes.geolocation import Geolocation, Grid, from_grid
-from sar_edges.scenes.markup import interpreting, number, parse_xml
 from sar_edges.scenes.options import ReadOptions
 from sar_edges.scenes.rasters import Raster, raster_geolocation
-from sar_edges.scenes.scene import Scene, whole
+from sar_edges.scenes.safe_xml import number, parse_xml, reporting_damage
+from sar_edges.scenes.scene import Scene, full_window
 
 _MAX_TIE_POINTS = 2**20
 
@@ -39,7 +39,7 @@ def open_snap(path: str, options: ReadOptions, resources: ExitStack) -> Scene:
     if len({raster.dataset.shape for raster in rasters}) > 1:
         raise InputError(f"the bands of {path} differ in size; give one .img file in {folder}")
     bands = [raster.bands()[0] for raster in rasters]
-    with interpreting(str(header)):
+    with reporting_damage(str(header)):
         for image, band in zip(images, bands, strict=True):
             band.name = image.stem
             label(band, infos.get(image.stem, Element("none")))
@@ -66,7 +66,7 @@ def _tie_points(root: Element, folder: Path, resources: ExitStack) -> Geolocatio
     bands = [Raster(str(path), resources).bands()[0] for path in paths]
     if any(np.prod(band.shape) > _MAX_TIE_POINTS for band in bands):
         raise ValueError(f"it has more than {_MAX_TIE_POINTS:,} tie points")
-    lon, lat = (band.read(whole(band.shape)) for band in bands)
+    lon, lat = (band.read(full_window(band.shape)) for band in bands)
     rows = number(info, "OFFSET_Y") + number(info, "STEP_Y") * np.arange(lat.shape[0])
     cols = number(info, "OFFSET_X") + number(info, "STEP_X") * np.arange(lat.shape[1])
     return from_grid(LONLAT, Grid(rows, cols, np.dstack([lon, lat, np.zeros_like(lat)])))

@@ -24,8 +24,11 @@ def stacked(dates: Sequence[Scene]) -> Scene:
     left, top = min(each.col for each in extents), min(each.row for each in extents)
     width = max(each.col + each.width for each in extents) - left
     union = Window(left, top, width, max(each.row + each.height for each in extents) - top)
-    if union != first.grid and first.geolocation:
-        transform = first.geolocation.transform(union)
+    if (
+        union != first.grid
+        and first.geolocation
+        and (transform := first.geolocation.transform(union))
+    ):
         located = Geolocation.from_transform(first.geolocation.crs, transform)
         first = replace(first, shape=union.shape, window=union.within(union), geolocation=located)
     units = [unit for date in dates for unit in date.unit_amplitudes]

@@ -15,7 +15,7 @@ from sar_edges.scenes.earth import LONLAT, reproject, unwrap
 from sar_edges.scenes.geolocation import lattice
 from sar_edges.scenes.paths import is_remote
 from sar_edges.scenes.rasters import Raster, crs_text
-from sar_edges.scenes.scene import Scene, whole
+from sar_edges.scenes.scene import Scene, full_window
 from sar_edges.window import Window
 
 _TILE = 256
@@ -23,7 +23,7 @@ _FEET = {"ft": 0.3048, "foot": 0.3048, "feet": 0.3048, "us survey foot": 1200 / 
 _PLAUSIBLE = (-1000, 10000)  # metres; other values are undeclared fill
 
 
-class Surface:
+class HeightRaster:
     """A raster of heights in metres, interpolated between pixel centres, a few tiles at a time.
 
     Any thread may use it. Its file stays open for as long as it lives, as results outlive scenes.
@@ -76,7 +76,7 @@ class Surface:
 
 def _read_tile(band: Band, down: int, across: int) -> np.ndarray:
     window = Window(across * _TILE, down * _TILE, _TILE + 1, _TILE + 1)
-    window = window.intersection(whole(band.shape)) or window
+    window = window.intersection(full_window(band.shape)) or window
     values, valid = band.values(window)
     metres = values.astype(np.float32) * _FEET.get(band.unit.lower(), 1)
     metres[~(valid & (metres > _PLAUSIBLE[0]) & (metres < _PLAUSIBLE[1]))] = np.nan
@@ -101,7 +101,7 @@ def check_coverage(scene: Scene, dem: str) -> None:
     """Refuse a DEM that misses the selection, and say so where it covers only a part."""
     assert scene.geolocation is not None
     places = scene.geolocation.lonlat(*(axis.ravel() for axis in lattice(scene.window, 32)))
-    surface = Surface(dem)
+    surface = HeightRaster(dem)
     share = np.mean(surface.covers(*places) & np.isfinite(surface.heights(*places)))
     if not share:
         covered = " ".join(map(str, scene.geolocation.describe(scene.window)["bounds"]))

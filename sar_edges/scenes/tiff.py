@@ -46,17 +46,19 @@ class Tags:
         return int(next(iter(self.values(tag)), default))
 
 
-class Layout(NamedTuple):
+class StripLayout(NamedTuple):
     """Where a band lies in a file whose rows follow one another, uncompressed."""
 
     start: int  # bytes
     dtype: np.dtype
     width: int
     interleaved: int  # bands that share each row
-    index: int  # among those
+    band: int  # among those
 
 
-def plain_layouts(tags: Tags, shape: tuple[int, int], count: int, dtype: np.dtype) -> list[Layout]:
+def plain_layouts(
+    tags: Tags, shape: tuple[int, int], count: int, dtype: np.dtype
+) -> list[StripLayout]:
     """Each band's layout; none if the file is tiled, compressed, sparse or out of order."""
     plain = tags.value(_COMPRESSION, 1) == 1 and tags.value(_PHOTOMETRIC, 1) < 4
     plain &= (tags.value(_SAMPLE_FORMAT, 1) == _COMPLEX_INTEGERS) == bool(dtype.names)
@@ -70,15 +72,15 @@ def plain_layouts(tags: Tags, shape: tuple[int, int], count: int, dtype: np.dtyp
     offsets, interleaved = offsets.reshape(planes, -1), count // planes
     if (np.diff(offsets) != rows * shape[1] * interleaved * dtype.itemsize).any():
         return []
-    stored = dtype.newbyteorder(tags.order)
+    stored = dtype.newbyteorder("<" if tags.order == "<" else ">")
     return [
-        Layout(int(start), stored, shape[1], interleaved, index)
+        StripLayout(int(start), stored, shape[1], interleaved, index)
         for start in offsets[:, 0]
         for index in range(interleaved)
     ]
 
 
-def read_plain(name: str, file: IO[bytes], layout: Layout, window: Window) -> np.ndarray:
+def read_plain(name: str, file: IO[bytes], layout: StripLayout, window: Window) -> np.ndarray:
     """A window of a band, straight from the file."""
     pixel = layout.interleaved * layout.dtype.itemsize
     narrow = (layout.width - window.width) * pixel > _NARROW
@@ -88,5 +90,5 @@ def read_plain(name: str, file: IO[bytes], layout: Layout, window: Window) -> np
         file.seek(layout.start + (row * layout.width + first) * pixel)
         if file.readinto(piece.reshape(-1).view(np.uint8)) != piece.nbytes:  # type: ignore[attr-defined]
             raise InputError(f"{name} is truncated; fetch or write it again")
-    values = rows[:, window.col - first :][:, : window.width, layout.index]
+    values = rows[:, window.col - first :][:, : window.width, layout.band]
     return values if values.dtype.isnative else values.astype(values.dtype.newbyteorder("="))

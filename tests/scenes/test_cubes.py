@@ -89,6 +89,7 @@ def test_a_netcdf_that_gdal_wrote(tmp_path, place):
         assert (scene.geolocation and scene.geolocation.affine) == place.get("transform")
 
 
-def test_a_dataarrays_map_has_its_order_of_axes():
+def test_a_dataarrays_map_lines_up_with_it():
     source = cube().VV[0].transpose("x", "y")
-    assert sar_edges.detect(source, "gr").edges.dims == ("x", "y")
+    source[7, 3] = np.nan
+    assert (sar_edges.detect(source, "gr").valid == source.notnull()).all()

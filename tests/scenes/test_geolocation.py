@@ -14,7 +14,7 @@ from test_scenes import SLC, UTM, write
 from sar_edges.errors import InputError
 from sar_edges.scenes import ReadOptions, open_scene
 from sar_edges.scenes.earth import to_cartesian, to_geodetic
-from sar_edges.scenes.markup import parse_xml
+from sar_edges.scenes.safe_xml import parse_xml
 from sar_edges.scenes.sentinel1.annotation import parse_annotation
 from sar_edges.scenes.sentinel1.locating import RangeDoppler
 from sar_edges.scenes.sentinel1.mosaic import lay_out

@@ -12,7 +12,7 @@ from test_scenes import AMPLITUDE, SLC, assert_amplitude, read, write
 
 from sar_edges.errors import InputError
 from sar_edges.scenes import ReadOptions, open_scene
-from sar_edges.scenes.dataarrays import like
+from sar_edges.scenes.dataarrays import as_dataarray
 
 X, Y = 500002.5 + 5 * np.arange(80), 4799995 - 10.0 * np.arange(60)
 CORNER = Affine(5, 0, 500000, 0, -10, 4800000)
@@ -152,7 +152,7 @@ def test_a_dataarray_keeps_its_coordinates():
     assert_amplitude(source)
     assert_amplitude(source.expand_dims(time=1).sel(pol="VH"), AMPLITUDE / 2)
     with open_scene(source, ReadOptions(looks=(2, 4), window=(1, 2, 5, 3))) as scene:
-        result = like(source, scene, np.zeros((3, 5)), "edges")
+        result = as_dataarray(source, scene, np.zeros((3, 5)), "edges")
     assert result.dims == ("y", "x") and set(result.coords) == {"y", "x", "spatial_ref", "angle"}
     np.testing.assert_allclose(result.x, 500030 + 20 * np.arange(5))
     np.testing.assert_allclose(result.y, 4799950 - 20 * np.arange(3))

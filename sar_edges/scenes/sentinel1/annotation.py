@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 
-from sar_edges.scenes.markup import interpreting, number, numbers, text
+from sar_edges.scenes.safe_xml import number, numbers, reporting_damage, text
 from sar_edges.scenes.scene import MAX_COLUMNS, MAX_ROWS, parse_time
 from sar_edges.speckle import Speckle, Spectrum
 
@@ -75,7 +75,7 @@ class Annotation:
         if not self.is_complex:
             range_rate = LIGHT_SPEED / (2 * self.pixel_spacing[1] * self.incidence_sine(col))
         looks, correlations = 1.0, []
-        with interpreting(self.name):
+        with reporting_damage(self.name):
             for axis, rate in (("azimuth", 1 / self.line_interval), ("range", range_rate)):
                 prefix = f"{axis}Processing/"
                 band = "processingBandwidth" if self.is_complex else "lookBandwidth"
@@ -89,7 +89,7 @@ class Annotation:
 
 def parse_annotation(name: str, root: Element) -> Annotation:
     """Read a product annotation, or say what is wrong with it."""
-    with interpreting(name):
+    with reporting_damage(name):
         start = _time(root, _IMAGE + "productFirstLineUtcTime")
         shape = (
             int(number(root, _IMAGE + "numberOfLines", 1, MAX_ROWS)),

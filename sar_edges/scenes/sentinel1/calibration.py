@@ -5,7 +5,7 @@ from io import BytesIO
 
 import numpy as np
 
-from sar_edges.scenes.markup import interpreting, number, numbers, parse_xml
+from sar_edges.scenes.safe_xml import number, numbers, parse_xml, reporting_damage
 from sar_edges.scenes.scene import MAX_COLUMNS, MAX_ROWS
 from sar_edges.scenes.sentinel1.mosaic import ReadInto
 from sar_edges.scenes.sentinel1.product import Product
@@ -22,7 +22,7 @@ def unit_amplitude(product: Product, member: str) -> ReadInto:
         listed = parse_xml(product.path(member), BytesIO(document)).findall(
             "calibrationVectorList/calibrationVector"
         )
-        with interpreting(product.path(member)):
+        with reporting_damage(product.path(member)):
             lines = np.array([number(each, "line", -MAX_ROWS, MAX_ROWS) for each in listed])
             knots = [
                 (numbers(each, "pixel", 0, MAX_COLUMNS), numbers(each, "sigmaNought", 1e-6))

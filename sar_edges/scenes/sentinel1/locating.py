@@ -14,10 +14,10 @@ from sar_edges.scenes.geolocation import (
     geodetic_locator,
     tabulated,
 )
-from sar_edges.scenes.markup import interpreting, number, numbers
+from sar_edges.scenes.safe_xml import number, numbers, reporting_damage
 from sar_edges.scenes.sentinel1.annotation import LIGHT_SPEED, Annotation
 from sar_edges.scenes.sentinel1.mosaic import Swath, overlaps
-from sar_edges.scenes.terrain import Surface
+from sar_edges.scenes.terrain import HeightRaster
 
 Positions = Callable[[np.ndarray, np.ndarray], np.ndarray]  # rows, cols -> Earth-centred (n, 3)
 # From longitudes, latitudes and the indices of their pixels, to heights above the ellipsoid
@@ -46,7 +46,9 @@ def by_grid(swaths: Sequence[Swath]) -> Geolocation:
     return Geolocation(LONLAT, locate, "annotated grid, by azimuth time", points=tuple(points))
 
 
-def by_range_doppler(swaths: Sequence[Swath], dem: Surface, geoid: Surface | None) -> Geolocation:
+def by_range_doppler(
+    swaths: Sequence[Swath], dem: HeightRaster, geoid: HeightRaster | None
+) -> Geolocation:
     """Intersect each pixel's range circle with the terrain."""
     parts = [RangeDoppler(swath).on_terrain(dem, geoid) for swath in swaths]
     locate = geodetic_locator(_joined(swaths, parts), swaths[0].annotation.grid.lon[0, 0])
@@ -93,7 +95,7 @@ class RangeDoppler:
         self.swath, annotation = swath, swath.annotation
         self._guess = _position_grid(swath)
         self._time = _on_grid(swath, annotation.grid.time[..., None])
-        with interpreting(annotation.name):
+        with reporting_damage(annotation.name):
             self._orbit = _fit_orbit(annotation)
             self._conversions = None if annotation.is_complex else _conversions(annotation)
 
@@ -136,7 +138,7 @@ class RangeDoppler:
             )
         return found.T
 
-    def on_terrain(self, dem: Surface, geoid: Surface | None) -> Positions:
+    def on_terrain(self, dem: HeightRaster, geoid: HeightRaster | None) -> Positions:
         """Positions on a DEM, or at the annotation's heights where it has none."""
 
         def positions(rows: np.ndarray, cols: np.ndarray) -> np.ndarray:

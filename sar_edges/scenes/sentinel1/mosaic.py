@@ -10,7 +10,7 @@ import numpy as np
 from sar_edges.errors import InputError
 from sar_edges.scenes.scene import Pixels, blank, check_size
 from sar_edges.scenes.sentinel1.annotation import Annotation
-from sar_edges.scenes.sentinel1.seams import FADE, Step, level
+from sar_edges.scenes.sentinel1.seams import FADE, SeamStep, level
 from sar_edges.window import Window
 
 ReadInto = Callable[[Window, np.ndarray, np.ndarray], None]  # an image's samples and validity
@@ -175,7 +175,7 @@ class Mosaic:
                     distance = np.maximum(first - cols, cols - stop)
                     level(amplitude[near.within(window).slices], sign * step.along(near), distance)
 
-    def _step(self, seam: int) -> Step | None:
+    def _step(self, seam: int) -> SeamStep | None:
         first, stop = self.overlaps[seam]
         width = min(_MEASURED_COLUMNS, stop - first)
 
@@ -184,4 +184,4 @@ class Mosaic:
             left, right = (self.swaths[i].read(self.stored[i], window) for i in (seam, seam + 1))
             return left[0], right[0]
 
-        return Step(sides, self.height, _REACH) if width > 0 else None
+        return SeamStep(sides, self.height, _REACH) if width > 0 else None

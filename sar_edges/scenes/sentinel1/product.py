@@ -11,9 +11,9 @@ from pathlib import Path
 from xml.etree.ElementTree import Element
 
 from sar_edges.errors import InputError
-from sar_edges.scenes.markup import MAX_XML_BYTES, parse_xml
 from sar_edges.scenes.paths import MEASUREMENT, base_name, is_remote
 from sar_edges.scenes.rasters import gdal_name
+from sar_edges.scenes.safe_xml import MAX_XML_BYTES, parse_xml
 from sar_edges.scenes.vsi import file_size, open_bytes, vsi_path
 
 _MANIFEST = "manifest.safe"

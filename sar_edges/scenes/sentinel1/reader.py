@@ -18,7 +18,7 @@ from sar_edges.scenes.sentinel1.measurement import open_measurement
 from sar_edges.scenes.sentinel1.mosaic import Mosaic, Swath, grid_shape, lay_out, overlaps
 from sar_edges.scenes.sentinel1.product import Image, Product, find_product
 from sar_edges.scenes.sentinel1.seams import MergedSeams
-from sar_edges.scenes.terrain import Surface
+from sar_edges.scenes.terrain import HeightRaster
 from sar_edges.speckle import Speckle
 from sar_edges.window import Window
 
@@ -166,8 +166,8 @@ def _locate(scene: Scene, swaths: list[Swath], options: ReadOptions) -> None:
     if not options.dem:
         scene.geolocation = locating.by_grid(swaths)
         return
-    dem = Surface(options.dem)
-    geoid = Surface(options.geoid) if options.geoid else None
+    dem = HeightRaster(options.dem)
+    geoid = HeightRaster(options.geoid) if options.geoid else None
     scene.geolocation = locating.by_range_doppler(swaths, dem, geoid)
     scene.files += dem.files + (geoid.files if geoid else ())
     scene.details["dem"] = {"file": dem.path, "datum": geoid.path if geoid else "ellipsoid"}

@@ -21,7 +21,7 @@ _MERGED_REACH = 7  # blocks on each side, whose median outvotes the real edges t
 _MERGED_LIMIT = np.log(10) * 8 / 20  # 8 dB; a greater step is on the ground
 
 
-class Step:
+class SeamStep:
     """Log amplitude right of a seam minus that left of it, for any rows.
 
     What has been measured is kept, so calibrating rows that were read needs no more pixels.
@@ -72,12 +72,12 @@ class MergedSeams:
     """The seams of a GRD, measured on its stored pixels. `merges` are those right of each seam."""
 
     def __init__(self, stored: Channel, shape: tuple[int, int], merges: list[np.ndarray]) -> None:
-        self._seams: list[tuple[np.ndarray, Step]] = []  # each row's column, and the step there
+        self._seams: list[tuple[np.ndarray, SeamStep]] = []  # each row's column, and the step there
         for bounds in merges:
             blocks = np.maximum(np.searchsorted(bounds[:, 0], np.arange(shape[0]), "right") - 1, 0)
             seam = bounds[blocks, 1]
             if _MERGED_BAND <= seam.min() <= seam.max() <= shape[1] - _MERGED_BAND:
-                step = Step(partial(_merged_sides, stored, seam), shape[0], _MERGED_REACH)
+                step = SeamStep(partial(_merged_sides, stored, seam), shape[0], _MERGED_REACH)
                 self._seams.append((seam, step))
 
     def levelled(self, channel: Channel) -> Channel:

@@ -31,7 +31,7 @@ def parse_xml(name: str, file: IO[bytes]) -> Element:
 
 
 @contextmanager
-def interpreting(name: str) -> Iterator[None]:
+def reporting_damage(name: str) -> Iterator[None]:
     """Report a missing or senseless value, raised as ValueError, as damage to a named file."""
     try:
         yield
