@@ -60,7 +60,10 @@ class Maps(ABC):
         self._job, self._plan = job, plan
         self._template = None
         if is_dataarray(source):
-            self._template = as_dataarray(source, scene, np.broadcast_to(False, scene.window.shape), "")
+            self._template = as_dataarray(
+                source, scene, np.broadcast_to(False, scene.window.shape), ""
+            )
+            self._dims = [dim for dim in source.dims if dim in self._template.dims]
         self._closed_scene: Scene | None = replace(
             scene,
             readers=[_closed] * scene.channels,
@@ -134,7 +137,9 @@ class Maps(ABC):
 
     def _as_given(self, values: Any, name: str) -> Any:
         """A map as a DataArray with the source's coordinates, if the source was one."""
-        return values if self._template is None else self._template.copy(data=values).rename(name)
+        if self._template is None:
+            return values
+        return self._template.copy(data=values).rename(name).transpose(*self._dims)
 
 
 def _closed(*_: object) -> NoReturn:

@@ -92,4 +92,4 @@ def test_a_netcdf_that_gdal_wrote(tmp_path, place):
 def test_a_dataarrays_map_lines_up_with_it():
     source = cube().VV[0].transpose("x", "y")
     source[7, 3] = np.nan
-    assert (sar_edges.detect(source, "gr").valid == source.notnull()).all()
+    np.testing.assert_array_equal(sar_edges.detect(source, "gr").valid, source.notnull())
