@@ -1,4 +1,4 @@
-"""Edge detection in radar (SAR) images."""
+"""Edges and regions in radar (SAR) images."""
 
 from importlib import import_module
 from typing import Any

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Generator, Iterable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,10 +14,11 @@ from sar_edges.files import local_path, publishing
 from sar_edges.maps import Maps, open_in_memory
 from sar_edges.models.metadata import DEFAULT_MODEL
 from sar_edges.outputs import open_strength_writer
-from sar_edges.outputs.features import FeatureTable
-from sar_edges.outputs.lines import kept_edges, line_table
 from sar_edges.scenes import Scene, Source
 from sar_edges.strip import Strip
+
+if TYPE_CHECKING:
+    from sar_edges.outputs.features import FeatureTable
 
 _PLANES = {"edges": np.uint8, "strength": np.float32, "amplitude": np.float32}
 _PIXEL_BYTES = 11  # those planes, and the masks `edges` and `valid`
@@ -37,11 +38,13 @@ class Result(Maps):
         super().__init__(source, scene, job, plan)
         self._keep(whole)
 
-    def lines(self, **options: Any) -> FeatureTable:
+    def lines(self, **options: Any) -> "FeatureTable":
         """The lines of a .gpkg, for `GeoDataFrame(lines, crs=lines.crs)` or `from_features`.
 
         The options are `crs`, `min_length` and `min_contrast`.
         """
+        from sar_edges.outputs.lines import line_table  # which needs GDAL, as arrays do not
+
         return line_table(self._scene, self._strips(), self._writing(options).writing)
 
     def save_strength(self, path: str | os.PathLike[str], **options: Any) -> None:
@@ -62,6 +65,8 @@ class Result(Maps):
     def _keep(self, whole: Strip) -> None:
         self._whole, self.zones = whole, self._plan.zones
         if self._job.writing.drops_lines:  # `_whole` keeps them, so that `save` may choose again
+            from sar_edges.outputs.lines import kept_edges
+
             whole = replace(whole, edges=kept_edges(self._scene, self._strips(), self._job.writing))
         self.strength = self._as_given(whole.strength, "strength")
         self.edges = self._as_given(whole.is_edge, "edges")

@@ -78,6 +78,20 @@ def test_a_result_knows_its_place(scene):
     assert result.plot().get_xlabel() == "column"
 
 
+def test_a_loaded_model_runs_with_the_weights_that_it_holds(scene):
+    model = sar_edges.load_model("gr-hed-small")
+    by_name = sar_edges.detect(scene, "gr-hed-small", precision="float32")
+    loaded = sar_edges.detect(scene, model, precision="float32")
+    np.testing.assert_allclose(loaded.strength, by_name.strength, atol=1e-3)
+    assert loaded.zones == by_name.zones
+    loaded.save("e.tif")
+    for weights in model.parameters():
+        weights.data.zero_()
+    assert np.ptp(sar_edges.detect(scene, model, precision="float32").strength) < 1e-6
+    with pytest.raises(UsageError, match="save the loaded model"):
+        sar_edges.detect_batch(scene, "out", model=model)
+
+
 def test_a_result_can_leave_its_process(scene):
     result = sar_edges.detect(scene, "gr")
     copy = pickle.loads(pickle.dumps(result))

@@ -70,6 +70,11 @@ class Task:
 def with_absolute_paths(options: JobOptions) -> JobOptions:
     """Options that mean the same in another working folder, or in another install."""
     info, reading = options.info, options.reading
+    if info.module is not None:
+        raise UsageError(
+            "a batch takes a model's name or file; save the loaded model first, "
+            "with sar_edges.models.weights.save_model"
+        )
     options = options.running(
         model=info.name if info.path.parent == BUNDLED else info.path.resolve()
     )

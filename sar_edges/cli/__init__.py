@@ -56,7 +56,7 @@ def _root(
         ),
     ] = False,
 ) -> None:
-    """Find edges in radar (SAR) images."""
+    """Find edges and regions in radar (SAR) images."""
 
 
 def main(arguments: list[str] | None = None) -> None:
