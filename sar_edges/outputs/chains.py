@@ -195,14 +195,13 @@ def _sample_sides(
                 for step in range(_SIDE_REACH):
                     x, y = x + across, y + down
                     row, col = np.uint64(y >> _FRACTION), np.uint64(x >> _FRACTION)
-                    if edges[row, col] == NO_EDGE:
-                        sample = np.float64(amplitude[row, col])
-                        if step:
-                            power, count = power + sample * sample, count + 1
-                        else:
-                            nearest = sample
-                    elif step or edges[row, col] == INVALID:
+                    if edges[row, col] == INVALID or (step and edges[row, col] != NO_EDGE):
                         break
+                    sample = np.float64(amplitude[row, col])
+                    if step:
+                        power, count = power + sample * sample, count + 1
+                    else:
+                        nearest = sample
                 if not count and nearest < 0:
                     pixels[at, LEFT] = 0
                     break

@@ -10,7 +10,7 @@ import numpy as np
 from sar_edges.compiled import kernel
 from sar_edges.outputs.chains import COL, DEGREE, LEFT, RIGHT, ROW, VALUE, Chains, follow
 
-_SPUR = 8  # steps
+_SPUR, _SCRAP = 8, 4  # steps
 _BRIDGE = 6  # thinning splits a crossing into two junctions, up to this many steps apart
 _HEADING = 8  # the steps that give an arm's direction
 _NEAR = 16  # the steps over which its sides are averaged
@@ -83,9 +83,10 @@ def join(chains: Chains, shape: tuple[int, ...]) -> tuple[Chains, np.ndarray]:
 
 
 def is_spur(lines: Chains) -> np.ndarray:
-    """Which whole lines are short, and lead from a junction to nowhere."""
+    """Which whole lines are short dead ends at a junction, or scraps between two junctions."""
     one, other = lines.pixels[lines.ends, DEGREE].reshape(-1, 2).T
-    return (lines.counts <= _SPUR + 1) & (np.minimum(one, other) == 1) & (one + other > 3)
+    longest = np.where(np.minimum(one, other) == 1, _SPUR, _SCRAP)
+    return (lines.counts - 1 <= longest) & (np.maximum(one, other) > 2)
 
 
 def _others(places: np.ndarray) -> np.ndarray:

@@ -120,6 +120,12 @@ def test_a_line_runs_past_branches_which_end_on_its_vertices():
     assert {(40.5, 20.5), (80.5, 20.5), (130.5, 20.5)} <= set(longest.coords)
 
 
+def test_a_scrap_between_two_lines_is_pruned_but_a_longer_link_stays():
+    rails = [(row, 0, row, 199) for row in (10, 13, 25)]
+    table = table_of(drawn((40, 200), [*rails, (10, 60, 13, 60), (13, 140, 25, 140)]))
+    assert lengths_of(table) == [12, 199, 199, 199]
+
+
 @pytest.mark.parametrize("offset", [0, 1, 3])
 def test_lines_cross_even_where_the_crossing_is_two_junctions(offset):
     segments = [(50, 5, 50, 95), (10, 50, 50, 50), (50, 50 + offset, 90, 50 + offset)]
