@@ -34,7 +34,7 @@ _NEIGHBOURS = np.linspace(0, 0.95, 96)
 _TAILS = np.interp(_NEIGHBOURS, [0.7, 0.9], [0.96, 0.98])
 _LENGTHS = 1 + _TAILS * (correlation_length(_NEIGHBOURS) - 1)
 
-NEAR_AND_FAR = np.array([1, 4])  # the lags that tell a cell's own speckle
+NEAR_AND_FAR = np.array([1, 3])  # the lags that tell a cell's own speckle
 CAP = 3.0  # times the scene's r²: no pair counts for more, so that edges barely count
 DEPARTURE = 1.2  # the factor in capped r² from which a cell's speckle is not the scene's
 LOCAL_REACH = 2 * CELL  # a median over 3 × 3 cells, and the greatest threshold over as many

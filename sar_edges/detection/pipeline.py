@@ -5,8 +5,9 @@ their thresholds, which leaves two bytes a pixel. The second links the ridges in
 has its own margin, so the long reach of linking does not widen the predictor's tiles.
 """
 
-from collections.abc import Generator, Iterator, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,16 +15,14 @@ import numpy as np
 from sar_edges.detection.blending import blend
 from sar_edges.detection.layout import Layout, lay_out
 from sar_edges.detection.plan import Plan, make_plan
-from sar_edges.detection.predictors import Predictor
 from sar_edges.detection.settings import Settings
 from sar_edges.detection.streaming import Block, Planes, cut, map_tiles
-from sar_edges.detection.thinning import LOW_SHARE, find_ridges, grade, ridge_reach
-from sar_edges.detection.thresholds import STEP, ThresholdStage
+from sar_edges.detection.tiles import TileWork
 from sar_edges.detection.tiling import Axis, Tile
 from sar_edges.errors import UsageError
-from sar_edges.linking import LINK_REACH, link
+from sar_edges.linking import LINK_REACH
 from sar_edges.machine import count_cores
-from sar_edges.strip import INVALID, Strip
+from sar_edges.strip import Strip
 from sar_edges.threads import in_background
 from sar_edges.window import Window
 
@@ -47,7 +46,6 @@ def detect_strips(
     strength: bool = False,
     amplitude: bool = False,
     channels: bool = False,
-    predictor: Predictor | None = None,
 ) -> Generator[Strip, None, None]:
     """Yield the edges of the scene's window from top to bottom, reading each row once.
 
@@ -63,134 +61,86 @@ def detect_strips(
     extras = {"strength": strength, "amplitude": amplitude, "channels": channels}
     kept = [name for name, wanted in extras.items() if wanted]
     plan = plan or make_plan(scene, settings)
-    predictor = predictor or plan.predictor(settings, window.width * window.height * scene.channels)
+    predictor = plan.predictor(settings, window.width * window.height * scene.channels)
+    work = TileWork(predictor, plan.thresholds, scene.shape, kept)
     threads = settings.threads or count_cores()
-    threaded = threads > 1 and len(down) * len(across) > THREADED_PIXELS
-
-    def link_strip(tile: Tile, blocks: list[Block]) -> Planes:
-        edges = np.empty(tile.window.shape, np.uint8)
-        for span in across.split(BLOCK_COLUMNS, LINK_REACH):
-            part = Tile(tile.rows, span)
-            linked = link(cut(blocks, part.context, "grades"))[part.core]
-            levels = cut(blocks, part.window, "levels")
-            place = edges[:, span.start - across.start : span.stop - across.start]
-            np.multiply(levels, linked | (levels == INVALID), out=place)
-        return {"edges": edges} | {name: cut(blocks, tile.window, name) for name in kept}
-
     area = down.grown(LINK_REACH), across.grown(LINK_REACH)
-    height = min(max(STRIP_PIXELS // (len(across) * (1 + len(kept))), 128), 512)
-    spans = down.split(height, LINK_REACH), across.split(len(across), LINK_REACH)
-    workers = -(-threads // 4) if threaded else 0
-    with ExitStack() as stack:
-        stream = _graded(scene, plan.thresholds, predictor, area, kept, settings.tile, threads)
-        stack.enter_context(closing(stream))
-        stream = map_tiles(link_strip, stream, *spans, workers, workers * height * len(across))
-        stack.enter_context(closing(stream))
-        if threaded:  # so that reading goes on while the caller writes
-            stream = stack.enter_context(closing(in_background(stream, 2)))
-        for place, planes in stream:
+    with (
+        closing(_graded(scene, work, area, settings.tile, threads)) as graded,
+        closing(_linked(graded, work, (down, across), threads)) as strips,
+    ):
+        for place, planes in strips:
             yield Strip(place.row - window.row, **planes)
 
 
+def redraw(whole: Strip, scene: "Scene", plan: Plan, settings: Settings) -> tuple[Plan, np.ndarray]:
+    """The plan and the `Strip.edges` for another threshold, from a run's strength and amplitude.
+
+    Nothing is read, so the window's border counts as the scene's. Of several channels, only the
+    scene's own speckle is known.
+    """
+    plan, (height, width) = plan.with_threshold(settings, scene.channels), whole.edges.shape
+    zones = tuple(zone._replace(column=zone.column - scene.window.col) for zone in plan.zones)
+    texture = plan.thresholds.texture if scene.channels == 1 else None
+    thresholds = replace(plan.thresholds, zones=zones, texture=texture)
+    work = TileWork(plan.predictor(replace(settings, device="cpu"), 0), thresholds, (height, width))
+    assert whole.strength is not None and whole.amplitude is not None
+    known = np.broadcast_to(whole.valid, (scene.channels, height, width))
+    planes = {"samples": whole.amplitude[None], "known": known, "strength": whole.strength}
+    area = Axis(0, height, height), Axis(0, width, width)
+    threads = settings.threads or count_cores()
+    graded = _grade_strength([Block(Window(0, 0, width, height), planes)], work, area, threads)
+    strips = [block.planes["edges"] for block in _linked(graded, work, area, threads)]
+    return plan, np.concatenate(strips)
+
+
 def _graded(
-    scene: "Scene",
-    thresholds: ThresholdStage,
-    predictor: Predictor,
-    area: Area,
-    kept: Sequence[str],
-    tile_side: int | None,
-    threads: int,
+    scene: "Scene", work: TileWork, area: Area, tile: int | None, threads: int
 ) -> Generator[Block, None, None]:
     """The first pass: `levels`, `grades` and the planes that are to be kept."""
-    phase, rim = (
-        predictor.uses_phase and scene.is_complex,
-        ridge_reach(predictor.suppression_radius),
-    )
+    phase, blended = work.predictor.uses_phase and scene.is_complex, work.predictor.blended_side
     sample_bytes = (8 if phase else 4) * scene.channels
-    reach = max(thresholds.reach + thresholds.alignment, rim)
-    blended = predictor.blended_side is not None
     layout = lay_out(
-        predictor,
-        predictor.margin + (0 if blended else rim),
-        (area[0].grown(reach), area[1].grown(reach)) if blended else area,
-        tile=tile_side,
+        work.predictor,
+        work.predictor.margin + (0 if blended else work.rim),
+        (area[0].grown(work.reach), area[1].grown(work.reach)) if blended else area,
+        tile=tile,
         threads=threads,
         sample_bytes=sample_bytes,
-        result_bytes=3 + 6 * sum(scene.channels if name == "channels" else 1 for name in kept),
+        result_bytes=3 + 6 * sum(scene.channels if n == "channels" else 1 for n in work.kept),
     )
-
-    def predict(tile: Tile, blocks: list[Block]) -> Planes:
-        planes = {name: cut(blocks, tile.context, name) for name in ("samples", "known")}
-        if "strength" in blocks[0].planes:
-            return {**planes, "strength": cut(blocks, tile.context, "strength")}
-        return {**planes, "strength": predictor(planes["samples"], planes["known"], layout.threads)}
-
-    def predict_core(tile: Tile, blocks: list[Block]) -> Planes:
-        return {name: plane[..., *tile.core] for name, plane in predict(tile, blocks).items()}
-
-    def around(tile: Tile, margin: int, alignment: int) -> Tile:
-        spans = zip(area, tile, strict=True)
-        return Tile(*(axis.span(span.start, span.stop, margin, alignment) for axis, span in spans))
-
-    def grade_tile(tile: Tile, blocks: list[Block]) -> Planes:
-        seen = around(tile, thresholds.reach, thresholds.alignment)
-        samples = cut(blocks, seen.context, "samples") if thresholds.texture else None
-        high = thresholds(samples, cut(blocks, seen.context, "known"), seen.columns.low)
-        near, planes = around(tile, rim, 1), predict(tile, blocks)
-        planes = {
-            name: plane[..., *near.context.within(tile.context).slices]
-            for name, plane in planes.items()
-        }
-        rows, columns = near.context.within(seen.context).slices
-        return _grade_core(
-            planes, high, (rows, columns), near.core, predictor.suppression_radius, kept
-        )
-
-    rows, columns = layout.rows, layout.columns
-    workers = layout.workers if threads > 1 and len(rows) * len(columns) > 1 else 0
-    with ExitStack() as stack:
-        stream = _read(scene, layout, 0 if blended else reach, phase, sample_bytes, workers)
-        stack.enter_context(closing(stream))
-        if blended:
-            stream = map_tiles(predict_core, stream, rows, columns, workers, layout.backlog)
-            blocks = blend(stack.enter_context(closing(stream)), rows, columns)
-            rows, columns = area[0].split(256, rim), area[1].split(BLOCK_COLUMNS, rim)
-        yield from map_tiles(
-            grade_tile, blocks if blended else stream, rows, columns, workers, layout.backlog, reach
-        )
+    work, spans = replace(work, threads=layout.threads), (layout.rows, layout.columns)
+    workers = layout.workers if threads > 1 and len(spans[0]) * len(spans[1]) > 1 else 0
+    with closing(_read(scene, layout, work.reach, phase, sample_bytes, workers)) as blocks:
+        if not blended:
+            yield from map_tiles(work.grade, blocks, *spans, workers, layout.backlog, work.reach)
+            return
+        with closing(map_tiles(work.predict, blocks, *spans, workers, layout.backlog)) as tiles:
+            yield from _grade_strength(blend(tiles, *spans), work, area, 1)
 
 
-def _grade_core(
-    planes: Planes,
-    high: np.ndarray,
-    place: tuple[slice, slice],
-    core: tuple[slice, slice],
-    radius: int,
-    kept: Sequence[str],
-) -> Planes:
-    """Grade some pixels, which lie at `place` among those that the squares of `high` cover."""
-    known, strength = planes["known"], np.ascontiguousarray(planes["strength"])
-    valid = np.ascontiguousarray(known[0] if len(known) == 1 else known.any(0))
-    # The rim round the core is not kept, so it may borrow the thresholds that are nearest.
-    rows, columns = (
-        (np.arange(each.start, each.stop) // STEP).clip(0, size - 1)
-        for each, size in zip(place, high.shape, strict=True)
-    )
-    high = high[rows[0] : rows[-1] + 1].take(columns, axis=1)
-    ridges = find_ridges(strength, valid, radius, high.min() * LOW_SHARE)
-    grades, levels = grade(strength, valid, ridges, high, rows - rows[0])[:, *core]
-    results = {"grades": grades, "levels": levels}
-    if "strength" in kept:
-        results["strength"] = np.fmax(strength[core], 0) * valid[core]
-    if "amplitude" in kept or "channels" in kept:
-        amplitude, known = np.abs(planes["samples"][:, *core]), known[:, *core]
-        results["amplitude"] = amplitude[0]
-        if "amplitude" in kept and len(known) > 1:
-            power = np.einsum("cij,cij->ij", amplitude, amplitude, dtype=float)
-            results["amplitude"] = np.sqrt(power / known.sum(0).clip(1)).astype(np.float32)
-        if "channels" in kept:
-            results["channels"] = np.where(known, amplitude, np.float32(np.nan))
-    return {name: results[name] for name in ("grades", "levels", *kept)}
+def _grade_strength(
+    blocks: Iterable[Block], work: TileWork, area: Area, threads: int
+) -> Generator[Block, None, None]:
+    """The first pass, for blocks that come with their strength."""
+    spans = area[0].split(512, work.rim), area[1].split(BLOCK_COLUMNS, work.rim)
+    workers, backlog = threads if threads > 1 else 0, 512 * BLOCK_COLUMNS * threads
+    return map_tiles(work.grade, blocks, *spans, workers, backlog, work.reach)
+
+
+def _linked(
+    graded: Iterable[Block], work: TileWork, area: Area, threads: int
+) -> Generator[Block, None, None]:
+    """The second pass: strips of edges, as wide as the area."""
+    down, across = area
+    height = min(max(STRIP_PIXELS // (len(across) * (1 + len(work.kept))), 128), 512)
+    spans = down.split(height, LINK_REACH), across.split(len(across), LINK_REACH)
+    workers = -(-threads // 4) if threads > 1 and len(down) * len(across) > THREADED_PIXELS else 0
+    with closing(
+        map_tiles(work.link, graded, *spans, workers, workers * height * len(across))
+    ) as strips:
+        # In the background, reading goes on while the caller writes.
+        yield from in_background(strips, 2) if workers else strips
 
 
 def _read(

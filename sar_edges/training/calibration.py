@@ -78,7 +78,7 @@ def calibrate(
         maps = np.stack([predictor(*image) for image in images])
         inner = np.ascontiguousarray(maps[:, *ground.inner])
         logits = _logits(inner, rates, predictor.suppression_radius)
-        return np.concatenate([logits, ground.rises(maps, inner)])
+        return np.concatenate([logits, ground.rises(maps, inner, predictor.margin)])
 
     rows, shape = [], (len(correlations), len(axes["looks"]), len(predictors))
     each = ground.known[0].size * predictors[0].pixel_bytes + 20 * ground.known.size
@@ -147,7 +147,7 @@ class _Ground:
             for part in (ring < to_border, ring == to_border)
         ]
 
-    def rises(self, maps: np.ndarray, inner: np.ndarray) -> np.ndarray:
+    def rises(self, maps: np.ndarray, inner: np.ndarray, margin: int) -> np.ndarray:
         """By how much the logit's peaks within each depth stand above the inner ones."""
 
         def peak(strengths: np.ndarray) -> float:
@@ -155,7 +155,8 @@ class _Ground:
             return _logit(np.partition(strengths, rank)[rank]) if len(strengths) else -np.inf
 
         peaks = np.max([[peak(maps.take(ring)) for ring in rings] for rings in self._rings], 0)
-        return np.maximum(peaks - peak(inner.ravel()[::7]), 0)
+        in_reach = np.array([0, *self.depths[:-1]]) < margin  # further in, a rise is only chance
+        return np.maximum(peaks - peak(inner.ravel()[::7]), 0) * in_reach
 
 
 def _speckles(

@@ -12,7 +12,8 @@ from scipy import ndimage
 
 import sar_edges
 from sar_edges.detection.estimation import LOCAL_SPECKLES
-from sar_edges.detection.pipeline import detect_strips
+from sar_edges.detection.pipeline import detect_strips, redraw
+from sar_edges.detection.plan import make_plan
 from sar_edges.detection.predictors import make_predictor
 from sar_edges.detection.settings import Settings
 from sar_edges.detection.thinning import thin_edges
@@ -22,6 +23,7 @@ from sar_edges.models.weights import with_metadata
 from sar_edges.scenes import ReadOptions, open_scene
 from sar_edges.simulation.speckle import speckle_intensity
 from sar_edges.speckle import SENSORS, Speckle
+from sar_edges.strip import Strip
 from sar_edges.training.calibration import _Ground
 
 FLAT = speckled(np.ones((210, 333)))
@@ -146,5 +148,19 @@ def test_calibration_measures_a_rise_beside_nodata_or_the_border_and_ignores_a_f
     for rings in ground._rings:
         logits.flat[rings[1]] -= 1
     maps = 1 / (1 + np.exp(-logits))
-    rises = ground.rises(maps, maps[:, *ground.inner])
+    rises = ground.rises(maps, maps[:, *ground.inner], 64)
     np.testing.assert_allclose(rises, [2, 0, 1, 0, 0], atol=0.1)
+
+
+@pytest.mark.parametrize("options", [{}, {"false_alarms": 1e-2}, {"threshold": 0.2}])
+def test_redrawing_gives_the_edges_of_a_new_run(options):
+    image = fields((600, 300))
+    image[:, 170:] = flat((600, 130), 12)
+    with open_scene(image, ReadOptions(scale="amplitude")) as scene:
+        plan = make_plan(scene, Settings("gr"))
+        strips = list(detect_strips(scene, Settings("gr"), strength=True, amplitude=True))
+    names = ("edges", "strength", "amplitude")
+    whole = Strip(0, *(np.concatenate([getattr(each, name) for each in strips]) for name in names))
+    plan, edges = redraw(whole, scene, plan, Settings("gr", **options))
+    expected = detect(image, **options)
+    assert plan.zones == expected.zones and (Strip(0, edges).is_edge == expected.edges).all()
