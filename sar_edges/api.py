@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Generator, Iterable, Sequence
+from copy import copy
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from sar_edges.detection.job import JobOptions, Output
-from sar_edges.detection.pipeline import detect_strips
+from sar_edges.detection.pipeline import detect_strips, redraw
 from sar_edges.detection.plan import Plan, make_plan
 from sar_edges.files import local_path, publishing
 from sar_edges.maps import Maps, open_in_memory
@@ -46,6 +47,17 @@ class Result(Maps):
         from sar_edges.outputs.lines import line_table  # which needs GDAL, as arrays do not
 
         return line_table(self._scene, self._strips(), self._writing(options).writing)
+
+    def with_threshold(
+        self, threshold: float | None = None, *, false_alarms: float | None = None
+    ) -> "Result":
+        """The edges at another threshold, or else the default, without running the model again."""
+        other = copy(self)
+        other._closed_scene = self._scene
+        other._job = self._job.running(threshold=threshold, false_alarms=false_alarms)
+        other._plan, edges = redraw(self._whole, self._scene, self._plan, other._job.settings)
+        other._keep(replace(self._whole, edges=edges))
+        return other
 
     def save_strength(self, path: str | os.PathLike[str], **options: Any) -> None:
         """Write the strength as a float32 GeoTIFF, as `--strength` does."""

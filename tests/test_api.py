@@ -78,6 +78,20 @@ def test_a_result_knows_its_place(scene):
     assert result.plot().get_xlabel() == "column"
 
 
+@pytest.mark.parametrize("options", [{"threshold": 0.1}, {"false_alarms": 0.01}])
+def test_another_threshold_equals_a_new_run_and_leaves_the_first(scene, options):
+    first, fresh = sar_edges.detect(scene), sar_edges.detect(scene, **options)
+    edges = first.edges.copy()
+    scene.unlink()
+    other = first.with_threshold(**options)
+    np.testing.assert_array_equal(other.edges, fresh.edges)
+    np.testing.assert_array_equal(first.edges, edges)
+    np.testing.assert_array_equal(other.with_threshold().edges, edges)
+    other.save("other.tif")
+    fresh.save("fresh.tif")
+    assert Path("other.tif").read_bytes() == Path("fresh.tif").read_bytes()
+
+
 def test_a_loaded_model_runs_with_the_weights_that_it_holds(scene):
     model = sar_edges.load_model("gr-hed-small")
     by_name = sar_edges.detect(scene, "gr-hed-small", precision="float32")
