@@ -30,13 +30,15 @@ class Graph:
         """Each region's mean intensity in each channel; NaN where it has no known pixel."""
         with np.errstate(divide="ignore", invalid="ignore"):
             means = self.sums[:, CHANNELS::2] / self.sums[:, CHANNELS + 1 :: 2]
-            return 10 * np.log10(np.maximum(means, 1e-90, out=means), out=means)
+            np.log10(np.maximum(means, 1e-90, out=means), out=means)
+        return np.multiply(means, 10, out=means)
 
     def join(self, pairs: np.ndarray) -> np.ndarray:
         """Make one region of each pair, and return every old region's new number."""
         numbers = components(len(self), pairs)
-        self.sums = _add_rows(self.sums, numbers, numbers.max() + 1)
-        self.pairs, self.borders = _contract(self.pairs, self.borders, numbers, len(self))
+        self.sums = self.sums[: _add_rows(self.sums, numbers)]
+        kept = _contract(self.pairs, self.borders, numbers, len(self))
+        self.pairs, self.borders = self.pairs[:kept], self.borders[:kept]
         self._joins.append(numbers)
         return numbers
 
@@ -53,45 +55,47 @@ class Graph:
 
 
 @kernel
-def _add_rows(rows: np.ndarray, numbers: np.ndarray, count: int) -> np.ndarray:
-    sums = np.zeros((count, rows.shape[1]))
+def _add_rows(rows: np.ndarray, numbers: np.ndarray) -> int:
+    """Sum the rows in place by their new numbers, none of which is above the old. Count them."""
+    count = 0
     for row in range(len(rows)):
+        number = numbers[row]
         for column in range(rows.shape[1]):
-            sums[numbers[row], column] += rows[row, column]
-    return sums
+            rows[number, column] = rows[row, column] + (
+                rows[number, column] if number < count else 0
+            )
+        count = max(count, number + 1)
+    return count
 
 
 @kernel
-def _contract(
-    pairs: np.ndarray, borders: np.ndarray, numbers: np.ndarray, count: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """One border for each pair of renumbered regions that touch."""
-    starts = np.zeros(count + 2, np.int64)  # a counting sort by the lower number
+def _contract(pairs: np.ndarray, borders: np.ndarray, numbers: np.ndarray, count: int) -> int:
+    """Leave in place one border for each pair of renumbered regions that touch, and count them."""
+    latest = np.zeros(count, np.int32)  # each region's borders with higher ones are linked,
+    earlier = np.empty(len(pairs) + 1, np.int32)  # by their places counted from 1
     for index in range(len(pairs)):
         one, other = numbers[pairs[index, 0]], numbers[pairs[index, 1]]
-        starts[min(one, other) + 2] += one != other
-    for region in range(count):
-        starts[region + 2] += starts[region + 1]
-    new_pairs = np.empty((starts[-1], 2), np.int32)
-    new_borders = np.empty((starts[-1], 2), np.float32)
-    for index in range(len(pairs)):
-        one, other = numbers[pairs[index, 0]], numbers[pairs[index, 1]]
+        pairs[index, 0], pairs[index, 1] = min(one, other), max(one, other)
         if one != other:
-            at = starts[min(one, other) + 1]
-            starts[min(one, other) + 1] += 1
-            new_pairs[at, 1] = max(one, other)
-            new_borders[at, 0], new_borders[at, 1] = borders[index, 0], borders[index, 1]
-    after = np.zeros(count, np.int64)  # one past the place of the last border with each region
-    kept = 0
+            earlier[index + 1], latest[min(one, other)] = latest[min(one, other)], index + 1
+    met = np.zeros(count, np.int32)  # the place of the last border that was kept with each region
     for region in range(count):
-        first = kept
-        for index in range(starts[region], starts[region + 1]):
-            other, length, total = new_pairs[index, 1], new_borders[index, 0], new_borders[index, 1]
-            if after[other] > first:
-                new_borders[after[other] - 1, 0] += length
-                new_borders[after[other] - 1, 1] += total
+        place = latest[region]
+        while place:
+            other, twin = pairs[place - 1, 1], met[pairs[place - 1, 1]]
+            if twin and pairs[twin - 1, 0] == region:
+                borders[twin - 1, LENGTH] += borders[place - 1, LENGTH]
+                borders[twin - 1, STRENGTH] += borders[place - 1, STRENGTH]
+                pairs[place - 1, 1] = region
             else:
-                new_pairs[kept, 0], new_pairs[kept, 1] = region, other
-                new_borders[kept, 0], new_borders[kept, 1] = length, total
-                after[other] = kept = kept + 1
-    return new_pairs[:kept], new_borders[:kept]
+                met[other] = place
+            place = earlier[place]
+    kept = 0
+    for index in range(len(pairs)):
+        for column in range(2):
+            pairs[kept, column], borders[kept, column] = (
+                pairs[index, column],
+                borders[index, column],
+            )
+        kept += pairs[index, 0] != pairs[index, 1]
+    return kept

@@ -53,7 +53,7 @@ def absorb(graph: Graph, min_area: float, chosen: np.ndarray) -> np.ndarray:
     """
     for least in min_area * np.r_[STEPS[::2], 1]:
         while True:
-            areas = graph.sums[:, AREA].copy()
+            areas = graph.sums[:, AREA]
             one, other = graph.pairs.T
             smaller = np.minimum(areas[one], areas[other]) < least
             pairs = _choose(graph.pairs[smaller], salience(graph, 0.0)[smaller], areas, np.inf)
@@ -80,7 +80,7 @@ def salience(graph: Graph, noise: float) -> np.ndarray:
 
 
 def _weakest(graph: Graph, noise: float, level: float) -> np.ndarray:
-    return _choose(graph.pairs, salience(graph, noise), graph.sums[:, PIXELS].copy(), level)
+    return _choose(graph.pairs, salience(graph, noise), graph.sums[:, PIXELS], level)
 
 
 @kernel
@@ -115,12 +115,15 @@ def _choose(
         least[one] = min(least[one], saliences[index])
         least[other] = min(least[other], saliences[index])
     chosen, count = np.empty((len(sizes), 2), np.int32), 0
+    places = np.zeros(len(sizes), np.int32)  # of each region's choice, counted from 1
     for index in range(len(pairs)):
         if saliences[index] < level:
             one, other = pairs[index, 0], pairs[index, 1]
             smaller = one if sizes[one] < sizes[other] else other
             if saliences[index] == least[smaller]:
-                chosen[count, 0], chosen[count, 1] = smaller, one + other - smaller
-                least[smaller] = -1  # of two that tie, it joins only one
-                count += 1
+                if not places[smaller]:
+                    chosen[count, 0], chosen[count, 1] = smaller, one + other - smaller
+                    places[smaller] = count = count + 1
+                at = places[smaller] - 1  # of two that tie, it joins the first
+                chosen[at, 1] = min(chosen[at, 1], one + other - smaller)
     return chosen[:count]
