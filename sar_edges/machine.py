@@ -1,5 +1,6 @@
 """What the machine offers this process."""
 
+import ctypes
 import os
 import sys
 from contextlib import suppress
@@ -30,3 +31,10 @@ def free_memory() -> int:
         free = int(words[words.index("MemAvailable:") + 1]) * 1024
         free = min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()))
     return free
+
+
+def release_memory() -> None:
+    """Hand freed memory back to the system. glibc keeps it, out of the reach of large arrays."""
+    if sys.platform == "linux":
+        with suppress(AttributeError):  # another C library
+            ctypes.CDLL(None).malloc_trim(0)

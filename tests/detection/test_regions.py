@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import rasterio
 import torch
+from affine import Affine
 from detector_kit import field_numbers, fields, speckled
 from hypothesis import given
 from hypothesis import strategies as st
@@ -18,7 +19,7 @@ import sar_edges
 from sar_edges.detection.regions import segmentation
 from sar_edges.detection.regions.merging import Scale
 from sar_edges.detection.regions.options import RegionOptions
-from sar_edges.errors import UsageError
+from sar_edges.errors import InputError, UsageError
 from sar_edges.partition import Runs
 from sar_edges.scenes import ReadOptions, open_scene
 from sar_edges.simulation.speckle import add_speckle
@@ -213,3 +214,29 @@ def test_a_batch_is_redone_only_for_other_options(product, tmp_path):
     assert len(geopandas.read_file(tmp_path / "coast.gpkg")) == 2
     assert (first, again, run(below=-20, overwrite=True)) == (["done"], ["skipped"], ["done"])
     assert len(geopandas.read_file(tmp_path / "coast.gpkg")) == 1
+
+
+def test_a_dem_moves_the_polygons_and_keeps_them_a_coverage(product, tmp_path):
+    lon, lat = Layout().place_of(150, 200)
+    corner = Affine(0.0005, 0, lon - 0.1, 0, -0.0005, lat + 0.1)
+    hills = np.float32(500 + 150 * np.sin(np.indices((400, 400)).sum(0) / 4))  # with layover
+    with rasterio.open(
+        tmp_path / "dem.tif", "w", "GTiff", 400, 400, 1, "EPSG:4326", corner, "float32"
+    ) as dem:
+        dem.write(hills, 1)
+    flat, draped = (
+        geopandas.GeoDataFrame(table := regions.polygons("utm"), crs=table.crs)
+        for regions in (
+            sar_edges.segment(product, merge=0.01, **terrain)
+            for terrain in ({}, {"dem": tmp_path / "dem.tif", "dem_datum": "ellipsoid"})
+        )
+    )
+    assert len(flat) > 20 and draped.is_valid.all() and draped.is_valid_coverage()
+    assert draped.area.sum() == pytest.approx(draped.area_m2.sum(), rel=0.03)
+    assert 500 < draped.union_all().centroid.distance(flat.union_all().centroid) < 1200
+
+
+def test_an_absurd_size_is_refused_at_once(monkeypatch):
+    monkeypatch.setattr(segmentation, "MAX_PIXELS", 99)
+    with pytest.raises(InputError, match="--window"):
+        segment(speckled(np.ones((10, 10))))

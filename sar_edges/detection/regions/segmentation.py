@@ -18,12 +18,14 @@ from sar_edges.detection.regions.merging import absorb, dissolve, merge, scale_o
 from sar_edges.detection.regions.options import RegionOptions
 from sar_edges.detection.regions.stitching import Stitcher
 from sar_edges.errors import InputError
+from sar_edges.machine import release_memory
 from sar_edges.outputs.workers import InOrder, Workers
 from sar_edges.partition import LEFT_OUT, Partition
 from sar_edges.scenes import Scene
 from sar_edges.strip import INVALID, Strip
 
 MAX_PIXELS = 10_000_000_000  # their graph takes about 20 GiB
+LARGE_PIXELS = 50_000_000  # from here on the graph needs the memory that the model has left
 BAND_PIXELS = 1 << 20
 MIN_BAND_ROWS = 32
 MAX_BANDS_AHEAD = 8  # they keep up with the model on many times as many cores
@@ -53,6 +55,8 @@ def segment_strips(
         for band in _bands(scene, strips):
             tasks.submit(find_basins, band, areas)
         tasks.finish()
+    if pixels > LARGE_PIXELS:
+        release_memory()
     graph = stitcher.graph()
     merge(graph, scale_of(plan, options.merge))
     levels = graph.sums[1:, PIXELS].copy(), graph.db[1:, 0]
