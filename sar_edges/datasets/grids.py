@@ -40,7 +40,7 @@ class ImageGrid(NamedTuple):
             raise InputError(
                 f"{image} has over {MAX_RASTER_PIXELS:,} pixels; cut out the labelled parts"
             )
-        return geolocation and cls(image, shape, geolocation)
+        return cls(image, shape, geolocation) if geolocation else None
 
     def knots(self, crs: str | None, margin: int = 0) -> tuple[np.ndarray, np.ndarray]:
         """The x and y in `crs` of a lattice from corner to corner. None is the image's own CRS."""

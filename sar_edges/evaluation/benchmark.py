@@ -31,7 +31,7 @@ class Case(NamedTuple):
     @property
     def known(self) -> np.ndarray:
         """The pixels that are labelled."""
-        return (self.annotations >= 0).all(axis=0)
+        return self.annotations.min(axis=0) >= 0
 
 
 @dataclass(frozen=True)
@@ -118,7 +118,7 @@ def score_cases(
     counts, pixels = defaultdict(list), []
 
     def count(case: Case) -> dict[str, np.ndarray]:
-        pixels.append(np.count_nonzero(case.known))
+        pixels.append(int(case.known.sum()))
         return protocol.count(case)
 
     for counted in in_threads(count, cases, jobs):

@@ -37,7 +37,7 @@ class Rasters(Speckled):
                 layers = self._own_part(layers, sample)
             if recipe.is_for_validation:
                 self.images += [tile for tile in _tiles(layers) if (tile[2] >= 0).any()]
-            elif area := np.count_nonzero(layers[2] >= 0):
+            elif area := int(np.count_nonzero(layers[2] >= 0)):
                 self.images += [layers] * max(1, area // (recipe.data.crop**2 or area))
         self.count = len(self.images)
         if not any((label > 0).any() for _, _, label in self.images):
