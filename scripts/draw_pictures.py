@@ -34,6 +34,14 @@ PICTURES = {
         "docs/guides/too-many-or-too-few.md",
         {"out/fewer.png": "Fewer", "out/default.png": "The default", "out/more.png": "More"},
     ),
+    "docs/guides/fine-tuning.png": (
+        "docs/guides/fine-tuning.md",
+        {"out/before.png": "The default model", "out/after.png": "Fine-tuned on the water mask"},
+    ),
+    "docs/guides/paper.png": (
+        "docs/guides/paper.md",
+        {"out/gr.png": "GR", "out/gr-msmsfnet.png": "GR-msmsfnet"},
+    ),
 }
 WIDTH, GAP, CAPTION = 1100, 8, 28  # pixels
 MAX_BYTES = 150_000

@@ -131,8 +131,8 @@ def _read_tiff(
             or "complex" in dataset.dtypes[0]
         ):
             raise InputError(
-                f"{file} has {dataset.count} {dataset.dtypes[0]} bands of {width} × {height} "
-                f"pixels; a label has one band or a colour, and at most {MAX_RASTER_PIXELS:,} pixels"
+                f"{file} has {dataset.count} {dataset.dtypes[0]} bands of {width} × {height}; "
+                f"a label has one band or a colour, and at most {MAX_RASTER_PIXELS:,} pixels"
             )
         try:
             bands = np.moveaxis(dataset.read(window=window), 0, -1)

@@ -9,6 +9,7 @@ from datetime import timedelta
 import torch
 from torch import distributed
 
+from sar_edges.detection.devices import gpu_problem, has_driver, say_using_cpu
 from sar_edges.detection.settings import Settings
 from sar_edges.errors import UsageError
 
@@ -44,7 +45,7 @@ class Processes:
 def join_processes(device_name: str) -> Iterator[Processes]:
     """Join the processes that torchrun started, if any. Each takes the GPU of its local rank."""
     size = int(os.environ.get("WORLD_SIZE", 1))
-    device = _claim_device(device_name, int(os.environ.get("LOCAL_RANK", 0)))
+    device = _claim_device(device_name, int(os.environ.get("LOCAL_RANK", 0)), size)
     if size == 1:
         yield Processes(device)
         return
@@ -56,13 +57,16 @@ def join_processes(device_name: str) -> Iterator[Processes]:
         distributed.destroy_process_group()
 
 
-def _claim_device(name: str, local_rank: int) -> torch.device:
+def _claim_device(name: str, local_rank: int, size: int) -> torch.device:
     name = Settings(device=name).device
-    count = torch.cuda.device_count() if name != "cpu" and torch.cuda.is_available() else 0
-    if name == "cpu" or (name == "auto" and not count):
+    if name == "cpu" or (name == "auto" and not has_driver()):
         return torch.device("cpu")
     index = int(name.partition(":")[2] or 0) + local_rank
-    if index >= count:
-        raise UsageError(f"there is no cuda:{index} among {count} CUDA devices; use --device cpu")
+    if problem := gpu_problem(index):
+        # Processes must agree on the kind of device, so one cannot fall back while others go on.
+        if name != "auto" or (size > 1 and torch.cuda.is_available()):
+            raise UsageError(f"cannot train on cuda:{index}: {problem}; use --device cpu")
+        say_using_cpu(problem)
+        return torch.device("cpu")
     torch.cuda.set_device(index)
     return torch.device("cuda", index)

@@ -12,7 +12,9 @@ from safetensors.torch import load_file
 from sar_edges.errors import OutputError, TrainingError
 from sar_edges.files import scratch_folder
 from sar_edges.models.metadata import model_info
+from sar_edges.models.model import EdgeModel
 from sar_edges.models.spec import ModelSpec
+from sar_edges.models.thresholds import ThresholdTable
 from sar_edges.models.weights import save_model
 from sar_edges.training.checkpoints import RunState, read_state
 from sar_edges.training.folder import RunFolder
@@ -72,7 +74,7 @@ def train(
                     "optimiser.accumulate to match, and pass --overwrite"
                 ) from error
             if processes.is_main:
-                _finish(recipe, state, run, processes.device, bar)
+                _finish(recipe, state, run, processes.device, bar, tell)
     scores = state.best_scores or {}
     before = run.scores_at_start() if processes.is_main else {}
     return Outcome(run.model, state.step, state.seconds, state.best_step, scores, before)
@@ -129,7 +131,7 @@ def _resume(recipe: Recipe, state: RunState, run: RunFolder, processes: Processe
 
 
 def _finish(
-    recipe: Recipe, state: RunState, run: RunFolder, device: torch.device, bar: Bar
+    recipe: Recipe, state: RunState, run: RunFolder, device: torch.device, bar: Bar, tell: Tell
 ) -> None:
     run.draw_curves()
     model = fresh_model(ModelSpec(**state.spec)).eval()
@@ -139,17 +141,8 @@ def _finish(
         for name, tensor in model.network.state_dict().items():
             if tensor.is_floating_point():
                 tensor.lerp_(start[name], recipe.model.retained)
-    thresholds, settings = None, recipe.run
-    if settings.calibration_pixels != 0 and model.spec.front_end != "optical":
-        from sar_edges.training import calibration  # loads numba
-
-        pixels = settings.calibration_pixels or calibration.DEFAULT_PIXELS
-        floor = settings.calibration_floor
-        floor = calibration.DEFAULT_FLOOR if floor is None else floor
-        with scratch_folder(run.path) as scratch, bar("Calibrating thresholds") as progress:
-            save_model(model, scratch / run.model.name, storage=settings.storage)
-            stored = model_info(scratch / run.model.name)  # rounded weights have their own table
-            thresholds = calibration.calibrate(stored, pixels, floor, str(device), progress)
+    calibrates = recipe.run.calibration_pixels != 0 and model.spec.front_end != "optical"
+    thresholds = _calibrate(model, recipe, state, run, device, bar, tell) if calibrates else None
     save_model(
         model,
         run.model,
@@ -158,3 +151,30 @@ def _finish(
         scores=state.best_scores,
         storage="float32" if recipe.data.kind == "classes" else recipe.run.storage,
     )
+
+
+def _calibrate(
+    model: EdgeModel,
+    recipe: Recipe,
+    state: RunState,
+    run: RunFolder,
+    device: torch.device,
+    bar: Bar,
+    tell: Tell,
+) -> ThresholdTable:
+    from sar_edges.training import calibration  # loads numba
+
+    pixels = recipe.run.calibration_pixels or calibration.DEFAULT_PIXELS
+    floor, origin = recipe.run.calibration_floor, ""
+    if floor is None and recipe.data.kind == "rasters" and state.best_scores:
+        # Labels set the scale of a model's strength, so the user's own know its threshold best.
+        floor, origin = state.best_scores.get("val_threshold"), ", which scored best in validation"
+    if floor is None:
+        floor, origin = calibration.DEFAULT_FLOOR, ""
+    tell(f"Calibrating thresholds on {pixels:,.0f} pixels of each kind of flat speckle")
+    with scratch_folder(run.path) as scratch, bar("Calibrating thresholds") as progress:
+        save_model(model, scratch / run.model.name, storage=recipe.run.storage)
+        stored = model_info(scratch / run.model.name)  # rounded weights have their own table
+        thresholds = calibration.calibrate(stored, pixels, floor, str(device), progress)
+    tell(f"Calibrated. The least default threshold is {floor:.2f}{origin}")
+    return thresholds

@@ -61,9 +61,9 @@ class Validator:
             sums.append(torch.stack(terms))
         means = (torch.stack(sums).sum(0) / self.crops).tolist()
         scores = dict(zip(("val_loss", "val_top1"), means, strict=False))
-        return scores | ({"val_ods": self._ods(strengths)} if strengths else {})
+        return scores | (self._ods(strengths) if strengths else {})
 
-    def _ods(self, strengths: list[np.ndarray]) -> float:
+    def _ods(self, strengths: list[np.ndarray]) -> dict[str, float]:
         from sar_edges.evaluation.benchmark import Case, Protocol, score_cases  # loads numba
 
         protocol = Protocol(self.settings.tolerance)
@@ -77,4 +77,5 @@ class Validator:
             Case("a validation image", {"model": strength}, truth)
             for truth, strength in zip(truths, strengths, strict=True)
         )
-        return score_cases(cases, protocol)["model"].ods
+        scores = score_cases(cases, protocol)["model"]
+        return {"val_ods": scores.ods, "val_threshold": scores.ods_threshold}

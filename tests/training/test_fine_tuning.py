@@ -7,6 +7,8 @@ from label_kit import LAKE, WATER, save_raster, save_scene, save_shapes
 from toy_data import toy_recipe
 
 from sar_edges.errors import InputError
+from sar_edges.models.metadata import model_info
+from sar_edges.training import calibration
 from sar_edges.training.folder import RunFolder
 from sar_edges.training.run import train
 from sar_edges.training.sources import for_validation, open_source
@@ -47,14 +49,18 @@ def test_a_chip_too_small_to_divide_is_refused(tmp_path):
         open_source(chip_recipe(small, save_raster(tmp_path / "b.tif", WATER)), CPU, False)
 
 
-def test_the_command_says_what_it_read_and_scores_before_and_after(cli, chip, tmp_path):
+def test_the_command_says_what_it_read_and_scores_before_and_after(
+    cli, chip, tmp_path, monkeypatch
+):
+    fewer = {key: values[:2] for key, values in calibration.SPECKLES.items()}
+    monkeypatch.setattr(calibration, "SPECKLES", fewer)
     lake = save_shapes(tmp_path / "lake.gpkg", [LAKE])
     start = train(chip_recipe(chip, lake, schedule={"steps": 1}), tmp_path / "start").weights
     (tmp_path / "tune.toml").write_text(
         f"model.weights = {json.dumps(str(start))}\n"
         f"data = {{ kind = 'rasters', sources = {json.dumps(str(chip))}, crop = 48, batch = 4 }}\n"
         "optimiser.rate = 0.02\nschedule.steps = 40\nvalidation.times = 2\n"
-        "run.calibration_pixels = 0\n"
+        "run.calibration_pixels = 3e3\n"
     )
     arguments = "train", tmp_path / "tune.toml", "-o", tmp_path / "run", f"--set=data.labels={lake}"
     said = cli(*arguments).err
@@ -65,3 +71,6 @@ def test_the_command_says_what_it_read_and_scores_before_and_after(cli, chip, tm
     assert after > before + 0.1
     summary = f"{before:.3f} before fine-tuning, {after:.3f} after"
     assert summary in said and summary in cli(*arguments).err
+    info = model_info(run.model)
+    assert info.thresholds.floor == pytest.approx(info.scores["val_threshold"], abs=1e-3)
+    assert f"least default threshold is {info.thresholds.floor:.2f}" in said

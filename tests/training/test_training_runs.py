@@ -14,7 +14,7 @@ import torch
 from safetensors.torch import load_file
 from toy_data import TINY, box, boxes, save, toy_recipe, toy_values
 
-from sar_edges.errors import InputError, ModelError, OutputError, TrainingError
+from sar_edges.errors import InputError, ModelError, OutputError, SarEdgesError, TrainingError
 from sar_edges.models.metadata import model_info
 from sar_edges.models.weights import load_model
 from sar_edges.training import loop
@@ -399,3 +399,12 @@ def test_a_recorded_pass_trains_as_the_plain_one(folder, tmp_path):
         train(recipe, tmp_path / str(graph), "cuda")
         losses.append([row["loss"] for row in RunFolder(tmp_path / str(graph)).read_metrics()])
     assert losses[1] == pytest.approx(losses[0], rel=0.01)
+
+
+def test_training_says_why_it_leaves_a_gpu_idle(folder, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("sar_edges.training.processes.has_driver", lambda: True)
+    monkeypatch.setattr("sar_edges.training.processes.gpu_problem", lambda index: "it is too old")
+    assert train(toy_recipe(folder), tmp_path / "auto").steps == 6
+    assert "Using the CPU: it is too old" in capsys.readouterr().err
+    with pytest.raises(SarEdgesError, match="it is too old; use --device cpu"):
+        train(toy_recipe(folder), tmp_path / "cuda", "cuda")
