@@ -32,7 +32,7 @@ def open_in_memory(source: Source, job: JobOptions, pixel_bytes: int) -> Iterato
     """Open a scene whose maps, of so many bytes a pixel, are to be held in memory."""
     if given := [name for name in _FOR_SAVING if getattr(job.writing, name)]:
         raise UsageError(f"{given[0]} concerns a file; pass it to the result's save()")
-    with explaining_extras(), open_scene(source, job.reading) as scene:
+    with explaining_extras(), open_scene(source, job.reading, job.settings.threads) as scene:
         needed = scene.window.width * scene.window.height * pixel_bytes
         too_large = TooLargeError(
             f"the maps of {scene.name} need {needed / 2**30:.1f} GiB, more memory than is free. "

@@ -145,7 +145,7 @@ def _detect_block(
 
     settings = _on_this_worker(options).settings
     request = {**request, "plan": replace(request["plan"], info=options.info)}
-    with open_scene(source, options.reading) as scene:
+    with open_scene(source, options.reading, options.settings.threads) as scene:
         return [
             replace(strip, edges=np.frombuffer(zlib.compress(strip.edges.tobytes(), 1), np.uint8))
             for strip in detect_strips(scene, settings, rows=rows, **request)

@@ -99,7 +99,9 @@ def run_task(
                 / path.name
                 for path in sorted(task.paths)
             }
-            scene = stack.enter_context(open_scene(task.source, task.options.reading))
+            scene = stack.enter_context(
+                open_scene(task.source, task.options.reading, task.options.settings.threads)
+            )
             outcome = _update(task, scene, partials, max_pixels, progress, strip_source)
     except BusyError:
         return None

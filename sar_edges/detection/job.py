@@ -188,7 +188,7 @@ def detect_to_file(
     """Write a scene's outputs, and its strength if asked. None appears until all are complete."""
     paths = output_paths(output, strength, options)
     with (
-        open_scene(source, options.reading) as scene,
+        open_scene(source, options.reading, options.settings.threads) as scene,
         publishing(paths, options.files(scene), overwrite=options.writing.overwrite) as partials,
     ):
         return write_results(scene, options, partials, progress, strip_source)

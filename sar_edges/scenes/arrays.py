@@ -1,6 +1,8 @@
 """Arrays in memory, and the files that hold nothing else: .npy and .mat. No GDAL is imported."""
 
+import os
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -64,11 +66,17 @@ def open_array(name: str, kind: str, load: Callable[[], Any], options: ReadOptio
 def open_npy(path: str, options: ReadOptions) -> Scene:
     """A .npy file, mapped afresh for each read so that memory does not grow with its size."""
 
-    def load() -> np.ndarray:
+    def load() -> np.memmap:
         try:
             return np.lib.format.open_memmap(path, mode="r")
         except Exception as error:  # NumPy's header parser raises many kinds
             raise InputError(f"{path} is not a complete .npy array of numbers: {error}") from error
 
     array = load()
-    return open_array(path, "NumPy array", load if array.nbytes > 2**26 else lambda: array, options)
+    if array.nbytes <= 2**26:
+        return open_array(path, "NumPy array", lambda: array, options)
+    order: Any = "C" if array.flags.c_contiguous else "F"
+    mapped = partial(
+        np.memmap, os.path.realpath(path), array.dtype, "r", array.offset, array.shape, order
+    )
+    return open_array(path, "NumPy array", mapped, options)

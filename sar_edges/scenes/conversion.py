@@ -1,6 +1,7 @@
 """From a stored band to samples and their validity."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -11,10 +12,12 @@ from sar_edges.scenes.sample import is_fill
 from sar_edges.scenes.scene import Pixels, blank, widened
 from sar_edges.window import Window
 
-_PIECE = 2**17  # pixels converted at a time, so that temporary arrays stay in the CPU's cache
+_PIECE = 2**18  # pixels converted at a time, so that temporary arrays stay in the CPU's cache
 _MARGIN = fill.LEAST_EXTENT  # in which to see whether a window is near fill or nodata
 # The values whose amplitude float32 rounds to zero, and to infinity.
 _LIMITS = {"amplitude": (0, 3.4e38), "intensity": (0, 1.1e77), "db": (-880, 770)}
+_MAX_PART = np.float32(2e38)
+_COMPLEX_INT16 = np.dtype("i2,i2")
 
 
 class BandChannel:
@@ -52,7 +55,7 @@ class BandChannel:
             areas = fill.large_areas(empty, padded, self.band.shape)
             _invalidate(samples, valid, areas[window.within(padded).slices])
             return
-        for zone in _zones(empty, padded, window):
+        for zone in _zones(empty, padded, window, valid):
             inside = zone.within(window).slices
             _invalidate(samples[inside], valid[inside], self._unusable(zone))
 
@@ -76,39 +79,65 @@ class BandChannel:
         step = max(_PIECE // padded.width // block, 1) * block
         for top in range(padded.row - padded.row % step, padded.row + padded.height, step):
             piece = padded.intersection(padded._replace(row=top, height=step)) or padded
-            values, known = self.band.values(piece)
+            values, known = self._values(piece)
             with np.errstate(all="ignore"):
-                self._classify(values, known, empty[piece.within(padded).slices])
+                known = self._classify(values, known, empty[piece.within(padded).slices])
                 if part := piece.intersection(window):
+                    source, target = part.within(piece).slices, part.within(window).slices
                     if self.floor:
                         values = np.where(values > 0, values, self.floor)
-                    source, target = part.within(piece).slices, part.within(window).slices
                     _to_samples(values[source], self.scale, samples[target])
-                    valid[target] = known[source]
-                    if not known.all():
+                    valid[target] = True if known is None else known[source]
+                    if known is not None and not known.all():
                         np.copyto(samples[target], 0, where=~known[source])
         return empty
 
-    def _classify(self, values: np.ndarray, known: np.ndarray, empty: np.ndarray) -> None:
-        """Take what is not finite out of `known`, and fill in `empty`."""
-        if values.dtype.kind == "c":
+    def _values(self, window: Window) -> tuple[np.ndarray, np.ndarray | None]:
+        """The values, and where they are known. Integers that all are stay as they were stored."""
+        band = self.band
+        if band.is_integer and band.nodata is None and band.mask is None:
+            values = band.read(window)
+            if not values.dtype.names or values.dtype == _COMPLEX_INT16:
+                return values, None
+        return band.values(window)
+
+    def _classify(
+        self, values: np.ndarray, known: np.ndarray | None, empty: np.ndarray
+    ) -> np.ndarray | None:
+        """Fill in `empty`, and give `known` without what is not finite."""
+        fills: Iterable[Any] = self.fills
+        if values.dtype == _COMPLEX_INT16:  # each sample is compared as one word
+            values = parts(values).view(np.int32)
+            fills = np.array([(v.real, v.imag) for v in fills], _COMPLEX_INT16).view(np.int32)
+            np.equal(values, 0, out=empty)
+        elif values.dtype.kind == "c":
             halves = parts(values)
             np.equal((halves == 0).view(np.uint16), 0x0101, out=empty)  # both parts at once
-            if not self.band.is_integer:
-                known &= (np.abs(halves) < np.float32(2e38)).view(np.uint16) == 0x0101
+            if not -_MAX_PART < halves.min() <= halves.max() < _MAX_PART:
+                known = _both(known, (np.abs(halves) < _MAX_PART).view(np.uint16) == 0x0101)
         else:
             least, most = _LIMITS[self.scale]
             np.less_equal(values, least, out=empty)
             if values.dtype.kind == "f" or self.scale == "db":
-                known &= values < most
-        for value in self.fills:
+                known = _both(known, values < most)
+        for value in fills:
             empty |= is_fill(values, value)
-        empty |= ~known
+        if known is not None:
+            empty |= ~known
+        return known
+
+
+def _both(known: np.ndarray | None, finite: np.ndarray) -> np.ndarray:
+    return finite if known is None else np.logical_and(known, finite, out=finite)
 
 
 def _to_samples(values: np.ndarray, scale: str, samples: np.ndarray) -> None:
-    exact = np.result_type(values, np.float32)
-    if samples.dtype.kind == "c":
+    exact = np.float32 if values.dtype.names else np.result_type(values, np.float32)
+    if values.dtype.names and samples.dtype.kind == "c":
+        samples.view(np.float32)[:] = parts(values)
+    elif values.dtype.names:
+        np.abs(parts(values).astype(np.float32).view(np.complex64), out=samples)
+    elif samples.dtype.kind == "c":
         samples[:] = values
     elif values.dtype.kind == "c":
         np.abs(values, out=samples)
@@ -122,23 +151,33 @@ def _to_samples(values: np.ndarray, scale: str, samples: np.ndarray) -> None:
         np.maximum(values, 0, dtype=exact, out=samples)
 
 
-def _zones(empty: np.ndarray, padded: Window, window: Window) -> Iterator[Window]:
+def _zones(
+    empty: np.ndarray, padded: Window, window: Window, valid: np.ndarray
+) -> Iterator[Window]:
     """Parts of a window that together hold all its fill and fringes. Most windows have none."""
     fill.erase_small(empty, _MARGIN - DEPTH)
-    columns = np.flatnonzero(empty.any(axis=0))
-    for group in np.split(columns, np.flatnonzero(np.diff(columns) > 2 * fill.REACH) + 1):
-        if group.size:
-            rows = np.flatnonzero(empty[:, group[0] : group[-1] + 1].any(axis=1))
-            left, top = int(padded.col + group[0] - DEPTH), int(padded.row + rows[0] - DEPTH)
-            width, height = (int(np.ptp(each)) + 1 + 2 * DEPTH for each in (group, rows))
-            if zone := window.intersection(Window(left, top, width, height)):
-                yield zone
+    matters = empty.any(axis=0)
+    if not matters.any():
+        return
+    matters = np.convolve(matters, np.ones(2 * DEPTH + 1))[DEPTH:-DEPTH] > 0
+    left = window.col - padded.col
+    for first, stop in _groups(matters[left : left + window.width] & valid.any(axis=0)):
+        near = empty[:, max(left + first - DEPTH, 0) : left + stop + DEPTH]
+        top, bottom = np.flatnonzero(near.any(axis=1))[[0, -1]].tolist()
+        height = bottom + 1 - top + 2 * DEPTH
+        zone = Window(window.col + first, padded.row + top - DEPTH, stop - first, height)
+        if inside := window.intersection(zone):
+            yield inside
+
+
+def _groups(columns: np.ndarray) -> list[tuple[int, int]]:
+    """The start and stop of each group of marked columns that lie close together."""
+    marked = np.flatnonzero(columns)
+    groups = np.split(marked, np.flatnonzero(np.diff(marked) > 2 * fill.REACH) + 1)
+    return [(int(group[0]), int(group[-1]) + 1) for group in groups if group.size]
 
 
 def _invalidate(samples: np.ndarray, valid: np.ndarray, unusable: np.ndarray) -> None:
-    columns = np.flatnonzero(unusable.any(axis=0))
-    for group in np.split(columns, np.flatnonzero(np.diff(columns) > 256) + 1):
-        if group.size:
-            part = np.s_[:, group[0] : group[-1] + 1]
-            np.copyto(samples[part], 0, where=unusable[part])
-            valid[part] &= ~unusable[part]
+    for first, stop in _groups(unusable.any(axis=0)):
+        np.copyto(samples[:, first:stop], 0, where=unusable[:, first:stop])
+        valid[:, first:stop] &= ~unusable[:, first:stop]

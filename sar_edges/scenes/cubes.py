@@ -68,7 +68,8 @@ def _images(store: Store, location: str, wanted: str | None) -> list[Array]:
         return chosen
     choices = ", ".join(f'{store.driver.upper()}:"{location}":{path}' for path in list(images)[:20])
     if not images:
-        raise InputError(f"{store.name} holds no image")
+        advice = "; if it is Zarr 3, write it with zarr_format=2" * (store.driver == "Zarr")
+        raise InputError(f"{store.name} holds no image that GDAL can read{advice}")
     fault = f"has no image {wanted}" if wanted else f"holds {len(images)} images"
     raise InputError(f"{location} {fault}; give one of these as the input: {choices}")
 
@@ -98,7 +99,7 @@ def _bands(array: Array) -> list[Band]:
     (down, across), info, attributes = _axes(array), array.info, array.attributes
     others = [axis for axis in range(len(array.shape)) if axis not in (down, across)]
     labels = [found.labels() if (found := _coordinate(array, axis)) else [] for axis in others]
-    nodata = info.get("nodata_value", attributes.get("_FillValue", attributes.get("nodata")))
+    nodata = info.get("nodata_value", attributes.get("nodata"))
     long_name = str(attributes.get("long_name", "")).partition("GDAL Band")[0]
 
     def band(steps: tuple[int, ...]) -> Band:

@@ -12,6 +12,7 @@ from sar_edges.errors import InputError
 from sar_edges.scenes.arrays import array_bands
 from sar_edges.scenes.bands import Band
 from sar_edges.scenes.channels import scene_of_bands
+from sar_edges.scenes.chunks import DECODING_THREADS, Box, Chunks
 from sar_edges.scenes.geolocation import Geolocation, Grid, from_centres, from_grid
 from sar_edges.scenes.options import POLARISATIONS, ReadOptions
 from sar_edges.scenes.paths import is_remote
@@ -20,6 +21,7 @@ from sar_edges.scenes.vsi import file_size, open_bytes
 from sar_edges.window import Window
 
 _CHUNK_CACHE = 96 * 2**20  # for each image, so that overlapping strips do not inflate it twice
+_DEFLATE, _SHUFFLE = h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_SHUFFLE
 _MAX_METADATA = 8 * MAX_ROWS  # values in a dataset that is read whole
 _NISAR_GROUPS = ("RSLC/swaths", "SLC/swaths", "GSLC/grids", "GCOV/grids")
 _IMAGE = re.compile(rf"({'|'.join(POLARISATIONS)})\1?")  # HH, or GCOV's HHHH
@@ -50,11 +52,45 @@ def dataset_bands(path: str, dataset: h5py.Dataset) -> list[Band]:
     def guarded(band: Band) -> Band:
         def read(window: Window) -> np.ndarray:
             with reporting_hdf5_damage(path):
-                return band.read(window)
+                if chunks is None:
+                    return band.read(window)
+                return chunks.read((window.row, window.col), window.shape, band.dtype)
 
         return replace(band, read=read, block_rows=max((dataset.chunks or (1,))[:-1] or (1,)))
 
-    return [guarded(band) for band in array_bands(path, lambda: dataset)]
+    bands, chunks = array_bands(path, lambda: dataset), _deflated_chunks(dataset)
+    return [guarded(band) for band in bands]
+
+
+def _deflated_chunks(dataset: h5py.Dataset) -> Chunks | None:
+    """A way round HDF5's own inflating, which is slower than ISA-L's and uses one thread."""
+    from isal import isal_zlib
+
+    settings, size = dataset.id.get_create_plist(), dataset.dtype.itemsize
+    filters = [settings.get_filter(index)[0] for index in range(settings.get_nfilters())]
+    plain = dataset.ndim == 2 and dataset.id.get_type().get_size() == size
+    if not plain or filters not in ([_DEFLATE], [_SHUFFLE, _DEFLATE]):
+        return None
+    shape, dtype = dataset.chunks, dataset.dtype
+    length = shape[0] * shape[1] * size
+
+    def decode(start: Box, count: Box) -> np.ndarray:
+        corner = int(start[0]), int(start[1])
+        stored = dataset.id.get_chunk_info_by_coord(corner)
+        if stored.byte_offset is None or stored.filter_mask:  # never written, or not compressed
+            return dataset[Window(corner[1], corner[0], count[1], count[0]).slices]
+        try:
+            content = isal_zlib.decompressobj().decompress(
+                dataset.id.read_direct_chunk(corner)[1], length + 1
+            )
+            planes = np.frombuffer(content, np.uint8).reshape(
+                size if _SHUFFLE in filters else 1, -1
+            )
+            return np.stack(planes, axis=-1).reshape(-1).view(dtype).reshape(shape)
+        except (isal_zlib.error, ValueError) as error:
+            raise OSError(f"a chunk of {dataset.name} does not inflate: {error}") from error
+
+    return Chunks(decode, dataset.shape, shape, DECODING_THREADS.get())
 
 
 def open_product(path: str, options: ReadOptions, resources: ExitStack) -> Scene | None:
@@ -168,9 +204,12 @@ def _nisar_mask(
     tables = [t for t in tables if t.shape == (shape[0], 2) and (t[:, 1] > t[:, 0]).any()]
 
     def mask(window: Window) -> np.ndarray:
-        cols = np.arange(window.col, window.col + window.width)
-        spans = [table[window.slices[0]] for table in tables]
-        return np.any([(cols >= span[:, :1]) & (cols < span[:, 1:]) for span in spans], axis=0)
+        valid = np.zeros(window.shape, bool)
+        for table in tables:
+            spans = (table[window.slices[0]].astype(int) - window.col).clip(0).tolist()
+            for line, (first, stop) in zip(valid, spans, strict=True):
+                line[first:stop] = True
+        return valid
 
     return mask if tables else None
 

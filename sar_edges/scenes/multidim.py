@@ -1,22 +1,20 @@
 """Arrays with named axes, as GDAL's multidimensional interface gives them for netCDF and Zarr."""
 
 import ctypes
-import itertools
 import json
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import rasterio
 
 from sar_edges.errors import InputError
+from sar_edges.scenes.chunks import Chunks
 from sar_edges.scenes.gdal_api import gdal
 
 _OPEN_FLAGS = 0x10 | 0x40  # multidimensional, with an error message
-_CACHE_BYTES = 128 * 2**20  # for each variable that is read
 _LEAST_BLOCK_VALUES, _MAX_BLOCK_VALUES = 2**16, 2**28
 _DTYPES = {
     "Byte": "u1", "Int8": "i1", "UInt16": "u2", "Int16": "i2", "UInt32": "u4", "Int32": "i4",
@@ -80,23 +78,14 @@ class Array:
         self.dtype = np.dtype(code) if code else None
         self.block = _enlarged(info.get("block_size", ()), self.shape)
         self._handles: tuple[int, int] | None = None
-        block_bytes = math.prod(self.block) * np.dtype(code).itemsize
-        self._read_block = lru_cache(max(_CACHE_BYTES // max(block_bytes, 1), 1))(self._block)
+        self._chunks = Chunks(self._read, self.shape, self.block)  # GDAL would decode them anew
 
     def read(self, start: Sequence[int], count: Sequence[int]) -> np.ndarray:
-        """The stored values of a box. Chunks are kept, since GDAL would decode them each time."""
-        if not self.block:
-            return self._read(start, count)
-        values = np.empty(count, self.dtype)
-        first, stop = np.array(start), np.add(start, count)
-        for corner in itertools.product(*map(range, first - first % self.block, stop, self.block)):
-            low, high = np.maximum(first, corner), np.minimum(stop, np.add(corner, self.block))
-            part = self._read_block(corner)[*map(slice, low - corner, high - corner)]
-            values[*map(slice, low - first, high - first)] = part
-        return values
-
-    def _block(self, corner: tuple[int, ...]) -> np.ndarray:
-        return self._read(corner, np.minimum(self.block, np.subtract(self.shape, corner)).tolist())
+        """The stored values of a box."""
+        assert self.dtype is not None
+        return (
+            self._chunks.read(start, count, self.dtype) if self.block else self._read(start, count)
+        )
 
     def _read(self, start: Sequence[int], count: Sequence[int]) -> np.ndarray:
         if not self.store.is_open:
@@ -123,7 +112,7 @@ class Array:
         array = gdal().GDALGroupOpenMDArrayFromFullname(self.store.root, self.path.encode(), None)
         self.store.check(array)
         self.store.resources.callback(gdal().GDALMDArrayRelease, array)
-        self.store.resources.callback(self._read_block.cache_clear)
+        self.store.resources.callback(self._chunks.clear)
         kind = gdal().GDALMDArrayGetDataType(array)
         self.store.resources.callback(gdal().GDALExtendedDataTypeRelease, kind)
         return array, kind

@@ -3,12 +3,15 @@
 import os
 import re
 from contextlib import ExitStack
+from contextvars import copy_context
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from sar_edges.errors import InputError, ScaleError, UsageError
+from sar_edges.machine import count_cores
+from sar_edges.scenes.chunks import DECODING_THREADS
 from sar_edges.scenes.options import ReadOptions
 from sar_edges.scenes.paths import base_name, is_cube, is_remote, looks_like_sentinel1
 from sar_edges.scenes.scene import MAX_CHANNELS, Scene
@@ -16,11 +19,21 @@ from sar_edges.scenes.scene import MAX_CHANNELS, Scene
 Source = Any  # a path, an array or a DataArray; with `stack`, also a list or tuple of them
 
 
-def open_scene(source: Source, options: ReadOptions | None = None) -> Scene:
-    """Open a source for reading. Close the scene afterwards, or use it in a `with` block."""
+def open_scene(
+    source: Source, options: ReadOptions | None = None, threads: int | None = 1
+) -> Scene:
+    """Open a source for reading. Close the scene afterwards, or use it in a `with` block.
+
+    Compressed files are decoded by up to `threads` threads; None is one for each core.
+    """
+    context = copy_context()
+    context.run(DECODING_THREADS.set, threads or count_cores())
+    return context.run(_open_scene, source, options or ReadOptions())
+
+
+def _open_scene(source: Source, options: ReadOptions) -> Scene:
     from sar_edges.scenes import selection
 
-    options = options or ReadOptions()
     sources = list(source) if options.stack and isinstance(source, list | tuple) else [source]
     if not 0 < len(sources) <= MAX_CHANNELS:
         raise UsageError(f"a stack has 1 to {MAX_CHANNELS} dates, not {len(sources)}")

@@ -28,6 +28,7 @@ from sar_edges.scenes.band_names import choose_images, polarisation_of
 from sar_edges.scenes.bands import Band
 from sar_edges.scenes.borders import limits_for_crop, without_dark_border
 from sar_edges.scenes.channels import scene_of_bands
+from sar_edges.scenes.chunks import DECODING_THREADS
 from sar_edges.scenes.dimap import label_from_tiff
 from sar_edges.scenes.earth import LONLAT
 from sar_edges.scenes.geolocation import ControlPoint, Geolocation, from_control_points, lattice
@@ -158,9 +159,12 @@ def open_dataset(path: str, resources: ExitStack, location: str | None = None) -
     _bound_cache()
     # Sidecars are still found, but a folder of thousands is not listed for each chip in it.
     listing = os.environ.get("GDAL_DISABLE_READDIR_ON_OPEN", "TRUE")
+    threads = os.environ.get("GDAL_NUM_THREADS", str(DECODING_THREADS.get()))
     try:
         with (
-            rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN=listing, **_STRICT["PNG"]),
+            rasterio.Env(
+                GDAL_DISABLE_READDIR_ON_OPEN=listing, GDAL_NUM_THREADS=threads, **_STRICT["PNG"]
+            ),
             warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning),
         ):
             in_cloud = re.match(r"(s3|gs|az|oss)://", location)  # rasterio finds its credentials

@@ -86,9 +86,10 @@ def read_plain(name: str, file: IO[bytes], layout: StripLayout, window: Window) 
     narrow = (layout.width - window.width) * pixel > _NARROW
     first, width = (window.col, window.width) if narrow else (0, layout.width)
     rows = np.empty((window.height, width, layout.interleaved), layout.dtype)
-    for row, piece in enumerate(rows if narrow else [rows], window.row):
+    pieces = rows.view(np.uint8).reshape(window.height if narrow else 1, -1)
+    for row, piece in enumerate(pieces, window.row):
         file.seek(layout.start + (row * layout.width + first) * pixel)
-        if file.readinto(piece.reshape(-1).view(np.uint8)) != piece.nbytes:  # type: ignore[attr-defined]
+        if file.readinto(piece) != piece.nbytes:  # type: ignore[attr-defined]
             raise InputError(f"{name} is truncated; fetch or write it again")
     values = rows[:, window.col - first :][:, : window.width, layout.band]
     return values if values.dtype.isnative else values.astype(values.dtype.newbyteorder("="))

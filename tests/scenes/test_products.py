@@ -82,6 +82,23 @@ def test_nisar_rslc(tmp_path):
     assert_amplitude(path, AMPLITUDE[:, :20], swath="b")
 
 
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_compressed_chunks_are_decoded_as_hdf5_decodes_them(tmp_path, shuffle):
+    with h5py.File(path := tmp_path / "a.h5", "w") as file:
+        storage = {"chunks": (32, 24), "compression": "gzip", "shuffle": shuffle}
+        image = file.create_dataset(
+            "science/LSAR/GSLC/grids/frequencyA/HH", (60, 80), "c8", **storage
+        )
+        image[:, :72] = SLC[:, :72]  # the last column of chunks is never written
+        expected, first = image[()], image.id.get_chunk_info(0)
+    for threads in (1, 3):
+        with open_scene(path, threads=threads) as scene:
+            np.testing.assert_array_equal(scene.read_channels(scene.grid, True)[0][0], expected)
+    np.memmap(path)[first.byte_offset + first.size // 2] ^= 1
+    with pytest.raises(InputError, match="damaged"):
+        read(path)
+
+
 def test_an_absurd_hdf5_image_is_refused(tmp_path):
     with h5py.File(tmp_path / "a.h5", "w") as file:
         file.create_dataset(

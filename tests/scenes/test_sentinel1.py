@@ -335,6 +335,22 @@ def test_a_damaged_member_is_named(copy, member, damage, message):
     assert path.stem in str(caught.value)
 
 
+@pytest.mark.parametrize("threads", [1, 8])
+def test_a_zip_is_inflated_and_checked_by_any_number_of_threads(tmp_path, threads):
+    def pixels():
+        with open_scene(path, threads=threads) as scene:
+            return scene.read(scene.grid)[0]
+
+    safe = write_product(tmp_path / "a.SAFE", Layout(samples=1000))
+    path = zip_product(safe, tmp_path / "a.zip")
+    np.testing.assert_array_equal(pixels(), read(safe)[0])
+    with zipfile.ZipFile(path) as archive:
+        checksum = max(archive.infolist(), key=lambda entry: entry.file_size).CRC
+    path.write_bytes(path.read_bytes().replace(checksum.to_bytes(4, "little"), bytes(4)))
+    with pytest.raises(InputError, match="damaged"):
+        pixels()
+
+
 def test_a_broken_zip_is_refused(tmp_path):
     path = write_product(tmp_path / "a.zip")
     content = bytearray(path.read_bytes())

@@ -1,12 +1,10 @@
 """The pixels of a measurement TIFF, with a fast way through a deflated zip."""
 
-import io
-import struct
 import zipfile
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +14,7 @@ from sar_edges.scenes.conversion import BandChannel
 from sar_edges.scenes.options import ReadOptions
 from sar_edges.scenes.rasters import Raster
 from sar_edges.scenes.sentinel1.annotation import Annotation
+from sar_edges.scenes.sentinel1.inflating import inflated
 from sar_edges.scenes.sentinel1.product import Product
 from sar_edges.scenes.vsi import open_bytes
 from sar_edges.window import Window
@@ -30,9 +29,10 @@ def open_measurement(
     member: str,
     annotation: Annotation,
     options: ReadOptions,
+    streams: int,
     resources: ExitStack,
 ) -> BandChannel:
-    """An image as it is stored: bursts stacked, and margins in place."""
+    """An image as it is stored: bursts stacked, and margins in place. It is one of `streams`."""
     raster = Raster(product.path(member), resources, product.path(member, product.literal_root))
     if raster.dataset.shape != annotation.shape or not raster.dataset.count:
         raise InputError(
@@ -47,38 +47,19 @@ def open_measurement(
     deflated = entry and entry.compress_type == zipfile.ZIP_DEFLATED
     if entry and deflated and len(raster.layouts) == 1 and band.dtype.itemsize in _KEPT_ROWS:
         file = resources.enter_context(open_bytes(product.root))
-        return _ZippedChannel(band, _InflatedRows(raster, _AsGzip(file, entry), band.read))
+        stream = inflated(file, entry, streams, resources)
+        return _ZippedChannel(band, _InflatedRows(raster, stream, band.read))
     return BandChannel(band, "amplitude", as_focused=True)
-
-
-class _AsGzip(io.RawIOBase):
-    """A deflated zip member framed as a gzip stream, which ISA-L inflates and checks."""
-
-    def __init__(self, file: IO[bytes], entry: zipfile.ZipInfo) -> None:
-        file.seek(entry.header_offset + 26)
-        file.seek(sum(struct.unpack("<HH", file.read(4))), io.SEEK_CUR)  # its name and extra field
-        self.file, self.left = file, entry.compress_size
-        self.header = io.BytesIO(b"\x1f\x8b\x08" + bytes(7))
-        self.trailer = io.BytesIO(struct.pack("<II", entry.CRC, entry.file_size % 2**32))
-
-    def readinto(self, buffer: Any) -> int:
-        if count := self.header.readinto(buffer):
-            return count
-        count = self.file.readinto(memoryview(buffer)[: self.left])  # type: ignore[attr-defined]
-        self.left -= count
-        return count or self.trailer.readinto(buffer)
 
 
 class _InflatedRows:
     """Rows inflated once, in order, and over twice as fast as by GDAL, which serves the rest."""
 
     def __init__(
-        self, raster: Raster, member: _AsGzip, fallback: Callable[[Window], np.ndarray]
+        self, raster: Raster, stream: Any, fallback: Callable[[Window], np.ndarray]
     ) -> None:
-        from isal import igzip
-
         self.name, self.shape, self.layout = raster.path, raster.dataset.shape, raster.layouts[0]
-        self.stream = igzip.IGzipFile(fileobj=member, mode="rb")
+        self.stream = stream
         self.fallback = fallback
         self.chunks: dict[int, np.ndarray] = {}  # by first row
         self.next_row = self.tallest = 0
@@ -89,7 +70,7 @@ class _InflatedRows:
             return self.fallback(window)
         try:
             self._inflate(top, stop)
-        except Exception as error:  # ISA-L's errors share no base class
+        except Exception as error:  # the libraries' errors share no base class
             raise InputError(f"{self.name} is damaged ({error}); download it again") from error
         pieces = [
             self.chunks[row][max(window.row - row, 0) : stop - row, window.slices[1]]

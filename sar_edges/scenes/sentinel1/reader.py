@@ -39,10 +39,11 @@ def open_sentinel1(path: str, options: ReadOptions, resources: ExitStack) -> Sce
     check_size(path, shape)
     readers: list[Channel] = []
     units: list[Channel] = []
+    streams = len(pols) * len(annotations)
     for index, pol in enumerate(pols):
         chosen = [images[name][index] for name in annotations]
         stored = [
-            open_measurement(product, image.tiff, annotation, options, resources)
+            open_measurement(product, image.tiff, annotation, options, streams, resources)
             for image, annotation in zip(chosen, annotations.values(), strict=True)
         ]
         tables = [unit_amplitude(product, each.calibration) for each in chosen if each.calibration]
