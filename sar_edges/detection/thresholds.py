@@ -136,7 +136,8 @@ class ThresholdStage:
                 departs, kinds = local
                 cells = np.where(departs[..., None], self._ladder(None, count)[kinds], ladders[0])
                 # Where two kinds of speckle meet, the noisier must hold up to its very edge.
-                cells = estimation.neighbourhoods(cells, 0).max(0)
+                # Three neighbours make a side; the very highest is mostly chance.
+                cells = np.maximum(cells, np.sort(estimation.neighbourhoods(cells, 0), 0)[-3])
                 down, across = (np.arange(size) // (CELL // STEP) for size in rings.shape)
                 values = cells.take(
                     (down[:, None] * cells.shape[1] + across) * cells.shape[2] + rings
