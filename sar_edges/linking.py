@@ -42,10 +42,16 @@ def link(grades: np.ndarray) -> np.ndarray:
     padded = np.zeros((height + 2 * GAP, stride), np.uint8)
     padded[GAP:-GAP, GAP:-GAP] = grades
     image, ring = padded.ravel(), _RING @ (stride, 1)
-    pixels = _follow(image, np.flatnonzero(image == STRONG), ring)
-    pixels = _trim(image, pixels, ring)
-    pixels = _trim(image, _close_gaps(image, pixels, ring, stride), ring)
-    _open_blocks(image, pixels, stride)
+    pixels, seeds = np.empty(image.size, np.intp), np.flatnonzero(image == STRONG)
+    pixels[: len(seeds)] = seeds  # only the pages that are written take memory
+    removed = np.empty(image.size, bool)
+    count = _trim(image, pixels, _follow(image, pixels, len(seeds), ring), ring, removed)
+    bridges = np.empty(count * GAP, np.intp)
+    bridges = np.unique(bridges[: _find_bridges(image, pixels[:count], ring, stride, bridges)])
+    bridges = bridges[image[bridges] < _EDGE]
+    image[bridges] |= _EDGE
+    pixels[count : count + len(bridges)] = bridges
+    _open_blocks(image, pixels[: _trim(image, pixels, count + len(bridges), ring, removed)], stride)
     return padded[GAP:-GAP, GAP:-GAP] >= _EDGE
 
 
@@ -68,25 +74,23 @@ def _open_blocks(image: np.ndarray, pixels: np.ndarray, stride: int) -> None:
 
 
 @kernel
-def _follow(image: np.ndarray, seeds: np.ndarray, ring: np.ndarray) -> np.ndarray:
-    """Flag the strong pixels, and the weak ones within reach of them along a ridge."""
-    pixels = np.empty(image.size, np.intp)  # only the pages that are written take memory
-    start, count = 0, len(seeds)
-    for index, at in enumerate(seeds):
-        pixels[index] = at
-        image[at] |= _EDGE
+def _follow(image: np.ndarray, pixels: np.ndarray, count: int, ring: np.ndarray) -> int:
+    """Flag the strong pixels, and list after them the weak ones within reach along a ridge."""
+    for index in range(count):
+        image[pixels[index]] |= _EDGE
+    stop = 0
     for _ in range(HYSTERESIS_REACH):
-        front, start = pixels[start:count], count
-        for at in front:
-            for offset in ring:
-                if image[at + offset] == WEAK:
-                    image[at + offset] |= _EDGE
-                    pixels[count] = at + offset
+        start, stop = stop, count
+        for index in range(start, stop):
+            for bit in range(8):
+                at = pixels[index] + ring[bit]
+                if image[at] == WEAK:
+                    image[at], pixels[count] = WEAK | _EDGE, at
                     count += 1
-    return pixels[:count]
+    return count
 
 
-@kernel(inline="always")
+@kernel
 def _neighbours(image: np.ndarray, at: int, ring: np.ndarray) -> int:
     """A bit for each neighbour that is an edge."""
     pattern = 0
@@ -96,87 +100,70 @@ def _neighbours(image: np.ndarray, at: int, ring: np.ndarray) -> int:
 
 
 @kernel
-def _trim(image: np.ndarray, pixels: np.ndarray, ring: np.ndarray) -> np.ndarray:
-    """Take away the pixels that no line needs to stay connected."""
-    removed = np.empty(len(pixels), np.bool_)
+def _trim(
+    image: np.ndarray, pixels: np.ndarray, count: int, ring: np.ndarray, removed: np.ndarray
+) -> int:
+    """Take away the pixels that no line needs to stay connected, and count those that are left."""
     for trim in range(_TRIMS):
-        for index, at in enumerate(pixels):
-            removed[index] = REMOVABLE[trim % 2, _neighbours(image, at, ring)]
-        count = 0
-        for index, at in enumerate(pixels):
+        for index in range(count):
+            removed[index] = REMOVABLE[trim % 2, _neighbours(image, pixels[index], ring)]
+        listed, count = count, 0
+        for index in range(listed):
             if removed[index]:
-                image[at] -= _EDGE
+                image[pixels[index]] -= _EDGE
             else:
-                pixels[count] = at
+                pixels[count] = pixels[index]
                 count += 1
-        pixels = pixels[:count]
-    return pixels
+    return count
 
 
 @kernel
-def _close_gaps(image: np.ndarray, pixels: np.ndarray, ring: np.ndarray, stride: int) -> np.ndarray:
-    """Carry each line's end on to the nearest edge ahead to which the strength holds."""
-    bridges = np.empty(len(pixels) * GAP, np.intp)
-    count = 0
+def _find_bridges(
+    image: np.ndarray, pixels: np.ndarray, ring: np.ndarray, stride: int, bridges: np.ndarray
+) -> int:
+    """List the pixels that carry each line's end on to the nearest edge in reach.
+
+    That edge lies within 60° of the line's heading, and the straight way to it stays above the low
+    threshold.
+    """
+    count = np.intp(0)  # not a literal, for which numba would compile `_way` again
     for end in pixels:
         pattern = _neighbours(image, end, ring)
         if pattern == 0 or pattern & (pattern - 1):
             continue
-        dy, dx = _nearest_ahead(image, end, _heading(image, end, ring), stride)
-        for step in range(1, max(abs(dy), abs(dx))):
-            bridges[count] = end + _along(dy, dx, step, stride)
-            count += 1
-    added = 0
-    for at in bridges[:count]:
-        if image[at] < _EDGE:
-            image[at] |= _EDGE
-            bridges[added] = at
-            added += 1
-    return np.concatenate((pixels, bridges[:added]))
-
-
-@kernel(inline="always")
-def _heading(image: np.ndarray, end: int, ring: np.ndarray) -> tuple[int, int]:
-    """The rows and columns by which a line moves over its last few pixels."""
-    dy = dx = 0
-    previous = at = end
-    for _ in range(_TAIL):
-        for bit in range(8):
-            if at + ring[bit] != previous and image[at + ring[bit]] >= _EDGE:
-                dy, dx = dy - _RING[bit, 0], dx - _RING[bit, 1]
-                previous, at = at, at + ring[bit]
-                break
-    return dy, dx
-
-
-@kernel(inline="always")
-def _nearest_ahead(
-    image: np.ndarray, end: int, heading: tuple[int, int], stride: int
-) -> tuple[int, int]:
-    """The offset of the nearest edge pixel in reach within 60° of the heading, or (0, 0)."""
-    found, nearest = (0, 0), GAP * GAP + 2
-    length = heading[0] ** 2 + heading[1] ** 2
-    for dy in range(-GAP, GAP + 1):
-        for dx in range(-GAP, GAP + 1):
-            if image[np.uintp(end + dy * stride + dx)] >= _EDGE:
-                distance, along = dy * dy + dx * dx, dy * heading[0] + dx * heading[1]
-                is_ahead = along > 0 and 4 * along * along >= distance * length
-                if distance < nearest and is_ahead and _holds(image, end, dy, dx, stride):
-                    found, nearest = (dy, dx), distance
-    return found
+        down = across = 0  # how the line moves over its last few pixels
+        previous = at = end
+        for _ in range(_TAIL):
+            for bit in range(8):
+                if at + ring[bit] != previous and image[at + ring[bit]] >= _EDGE:
+                    down, across = down - _RING[bit, 0], across - _RING[bit, 1]
+                    previous, at = at, at + ring[bit]
+                    break
+        nearest, length = GAP * GAP + 2, down * down + across * across
+        best_dy = best_dx = np.intp(0)
+        for dy in range(-GAP, GAP + 1):
+            for dx in range(-GAP, GAP + 1):
+                if image[np.uintp(end + dy * stride + dx)] >= _EDGE:
+                    distance, along = dy * dy + dx * dx, dy * down + dx * across
+                    if distance < nearest and along > 0 and 4 * along * along >= distance * length:
+                        holds = True
+                        for index in range(count, _way(end, dy, dx, stride, bridges, count)):
+                            holds &= image[bridges[index]] >= SLOPE
+                        if holds:
+                            nearest, best_dy, best_dx = distance, dy, dx
+        count = _way(end, best_dy, best_dx, stride, bridges, count)
+    return count
 
 
 @kernel
-def _holds(image: np.ndarray, end: int, dy: int, dx: int, stride: int) -> bool:
-    """Whether the straight way to an offset stays above the low threshold."""
-    holds = True
-    for step in range(1, max(abs(dy), abs(dx))):
-        holds &= image[end + _along(dy, dx, step, stride)] >= SLOPE
-    return holds
-
-
-@kernel(inline="always")
-def _along(dy: int, dx: int, step: int, stride: int) -> int:
-    """A pixel on the way to an offset. Rounding half up gives the same ones from either side."""
-    steps = max(abs(dy), abs(dx))
-    return (2 * dy * step + steps) // (2 * steps) * stride + (2 * dx * step + steps) // (2 * steps)
+def _way(end: int, dy: int, dx: int, stride: int, out: np.ndarray, count: int) -> int:
+    """List the pixels on the way to an offset. Rounding half up gives the same from either side."""
+    steps = abs(dy) if abs(dy) > abs(dx) else abs(dx)
+    for step in range(1, steps):
+        down, across = (
+            (2 * dy * step + steps) // (2 * steps),
+            (2 * dx * step + steps) // (2 * steps),
+        )
+        out[count] = end + down * stride + across
+        count += 1
+    return count

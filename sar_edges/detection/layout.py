@@ -13,7 +13,7 @@ BUDGETS = tuple(size * MIB for size in (360, 600, 1400, 3000))
 WASTES = (1.6, 3.0, 2.5)  # the most pixels computed for each one given, at all but the last budget
 CORE_BYTES = 96 * MIB  # for each further core
 TILE_BYTES = 24  # for a pixel of a tile, on top of its samples and the predictor's own
-AMPLE_WASTE = 1.08  # smaller tiles stay in the cache, and share the work more evenly
+AMPLE_WASTE = 1.12  # smaller tiles stay in the cache, and share the work more evenly
 TILE_PIXELS = 4_000_000  # the most, unless the margin is long
 
 

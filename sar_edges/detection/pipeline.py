@@ -5,7 +5,7 @@ their thresholds, which leaves two bytes a pixel. The second links the ridges in
 has its own margin, so the long reach of linking does not widen the predictor's tiles.
 """
 
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable
 from contextlib import closing
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -16,14 +16,14 @@ from sar_edges.detection.blending import blend
 from sar_edges.detection.layout import Layout, lay_out
 from sar_edges.detection.plan import Plan, make_plan
 from sar_edges.detection.settings import Settings
-from sar_edges.detection.streaming import Block, Planes, cut, map_tiles
+from sar_edges.detection.streaming import Block, cut, map_tiles
 from sar_edges.detection.tiles import TileWork
-from sar_edges.detection.tiling import Axis, Tile
+from sar_edges.detection.tiling import Axis
 from sar_edges.errors import UsageError
 from sar_edges.linking import LINK_REACH
 from sar_edges.machine import count_cores
 from sar_edges.strip import Strip
-from sar_edges.threads import in_background
+from sar_edges.threads import in_background, in_threads
 from sar_edges.window import Window
 
 if TYPE_CHECKING:
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 READ_BYTES = 16 * 2**20  # in one read, unless that would be fewer than 16 rows or more than 512
 STRIP_PIXELS = 6_000_000  # in a strip, unless that would be fewer than 128 rows or more than 512
 BLOCK_COLUMNS = 2048
+MAX_READERS = 4
 THREADED_PIXELS = 2**19  # smaller jobs are done sooner than threads start
 
 Area = tuple[Axis, Axis]
@@ -152,21 +153,24 @@ def _read(
         for spans, size in zip((layout.rows, layout.columns), scene.shape, strict=True)
     )
     rows = down.split(min(max(READ_BYTES // (sample_bytes * len(across)), 16), 512), 0)
+    windows = [Window(across.start, top, len(across), bottom - top) for top, bottom, _, _ in rows]
+    tall = len(rows) >= 4 * len(layout.rows)
+    columns = across.split(BLOCK_COLUMNS if tall else len(across), 0)
 
-    def reads() -> Iterator[Block]:
-        for span in rows:
-            window = Window(across.start, span.start, len(across), span.stop - span.start)
-            samples, known = scene.read_channels(window, phase)
-            yield Block(window, {"samples": samples, "known": known})
+    def read(window: Window) -> Block:
+        samples, known = scene.read_channels(window, phase)
+        return Block(window, {"samples": samples, "known": known})
 
-    def own_copy(tile: Tile, blocks: list[Block]) -> Planes:
-        samples, known = (cut(blocks, tile.window, name) for name in ("samples", "known"))
-        everywhere = np.broadcast_to(True, known.shape)  # which takes no memory
-        return {"samples": samples, "known": everywhere if known.all() else known}
+    def split(source: Window | Block) -> list[Block]:
+        whole, blocks = read(source) if isinstance(source, Window) else source, []
+        for left, right, _, _ in columns:
+            window = whole.window._replace(col=left, width=right - left)
+            samples, known = (cut([whole], window, name) for name in ("samples", "known"))
+            known = np.broadcast_to(True, known.shape) if known.all() else known  # takes no memory
+            blocks.append(Block(window, {"samples": samples, "known": known}))
+        return blocks
 
-    if len(rows) < 4 * len(layout.rows):
-        yield from reads()
-    else:
-        yield from map_tiles(
-            own_copy, reads(), rows, across.split(BLOCK_COLUMNS, 0), min(workers, 2), 1
-        )
+    sources = windows if getattr(scene, "concurrent", False) else map(read, windows)
+    readers = min(-(-workers // 4), MAX_READERS)
+    for blocks in in_threads(split, sources, readers) if readers else map(split, sources):
+        yield from blocks

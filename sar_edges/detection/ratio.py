@@ -6,7 +6,7 @@ from sar_edges.compiled import kernel
 from sar_edges.detection.tiling import round_up
 from sar_edges.models.spec import MAX_LOG_RATIO, gr_reach
 
-_TINY = np.float32(1e-30)
+_TINY, _SLIGHT = np.float32(1e-30), np.float32(1e-6)
 _GROUP = 5  # taps in one pass over a row
 
 
@@ -20,89 +20,89 @@ def gr_strength(amplitude: np.ndarray, valid: np.ndarray, alpha: float) -> np.nd
     taps[: len(weights)] = weights / weights.sum()
     image = np.pad(amplitude, len(taps), "edge")
     holes = image[:0] if valid.all() else np.pad(~valid, len(taps), "edge").astype(np.float32)
-    ratios = _ratios(image, holes, taps, np.float32(1 / (1 + 2 * weights.sum())))
+    ratios, width = np.empty((2, *valid.shape), np.float32), valid.shape[1]
+    centre = np.float32(1 / (1 + 2 * weights.sum()))
+    lines, means = np.empty((3, image.shape[1]), np.float32), np.zeros((2, 4, width), np.float32)
+    _ratios(image, holes, np.stack([taps, taps * (1 - centre) / 2]), centre, lines, means, ratios)
     with np.errstate(divide="ignore"):
-        return _magnitude(np.log(ratios, out=ratios))
+        _magnitude(*np.log(ratios, out=ratios).reshape(2, -1))
+    return ratios[0]
 
 
 @kernel
 def _ratios(
-    image: np.ndarray, holes: np.ndarray, taps: np.ndarray, centre: np.float32
-) -> np.ndarray:
-    """Right mean over left mean, and lower over upper. Holes count as the mean of the rest."""
-    height, width = image.shape[0] - 2 * len(taps), image.shape[1] - 2 * len(taps)
-    ratios = np.empty((2, height, width), np.float32)
-    means, missing = np.zeros((4, width), np.float32), np.zeros((4, width), np.float32)
-    lines = np.empty((3, image.shape[1]), np.float32)
-    side_taps = taps * (np.float32(1) - centre) / np.float32(2)
-    for y in range(height):
-        _half_means(image, y + len(taps), taps, side_taps, centre, lines, means)
-        if len(holes):
-            _half_means(holes, y + len(taps), taps, side_taps, centre, lines, missing)
-        for axis in range(2):
-            before, after, out = means[2 * axis], means[2 * axis + 1], ratios[axis, y]
-            lost_before, lost_after = missing[2 * axis], missing[2 * axis + 1]
-            for x in range(width):
-                known = max(np.float32(2) - lost_before[x] - lost_after[x], np.float32(1e-6))
-                mean = (before[x] + after[x]) / known
-                upper = max(after[x] + lost_after[x] * mean, _TINY)
-                out[x] = upper / max(before[x] + lost_before[x] * mean, _TINY)
-    return ratios
-
-
-@kernel
-def _half_means(
     image: np.ndarray,
-    row: int,
+    holes: np.ndarray,
     taps: np.ndarray,
-    side_taps: np.ndarray,
     centre: np.float32,
     lines: np.ndarray,
     means: np.ndarray,
+    out: np.ndarray,
 ) -> None:
-    """The left, right, upper and lower means along a row of a padded image.
+    """Right mean over left mean, and lower over upper. Holes count as the mean of the rest.
 
-    `taps` weigh a half-window; `centre` and `side_taps` weigh the whole window across it.
+    `taps[0]` weigh a half-window; `centre` and `taps[1]` weigh the whole window across it.
     """
-    depth, stride, pixels = len(taps), image.shape[1], image.ravel()
-    upper, lower, whole, middle = lines[0], lines[1], lines[2], image[row]
-    for x in range(stride):
-        upper[x] = lower[x] = 0
-    _add_filtered(upper, pixels, row * stride, -stride, taps)
-    _add_filtered(lower, pixels, row * stride, stride, taps)
-    side = (np.float32(1) - centre) / np.float32(2)
-    for x in range(stride):
-        whole[x] = centre * middle[x] + side * (upper[x] + lower[x])
-    for half, step in enumerate((-1, 1)):
-        beside, stacked, line = means[half], means[2 + half], lines[half]
-        for x in range(len(beside)):
-            beside[x], stacked[x] = 0, centre * line[np.uintp(x + depth)]
-        _add_filtered(beside, whole, depth, step, taps)
-        _add_filtered(stacked, line, depth, -1, side_taps)
-        _add_filtered(stacked, line, depth, 1, side_taps)
+    depth, stride, width = taps.shape[1], image.shape[1], out.shape[2]
+    half, side = taps[0], taps[1]
+    upper, lower, whole = lines[0], lines[1], lines[2]
+    for y in range(out.shape[1]):
+        for plane in range(1 + (len(holes) > 0)):
+            pixels, start = (holes if plane else image).ravel(), (y + depth) * stride
+            middle = pixels[start:]
+            for way in range(2):
+                _filter(lines[way], pixels, start, stride if way else -stride, half, np.float32(0))
+            for x in range(stride):
+                beside = (np.float32(1) - centre) * np.float32(0.5) * (upper[x] + lower[x])
+                whole[x] = centre * middle[x] + beside
+            for way in range(2):  # left and upper, then right and lower
+                step, stacked = 2 * way - 1, means[plane, 2 + way]
+                _filter(means[plane, way], whole, depth, step, half, np.float32(0))
+                _filter(stacked, lines[way], depth, step, side, centre)
+                _filter(stacked, lines[way], depth, -step, side, np.float32(-1))
+        for axis in range(2):
+            before, after, ratio = means[0, 2 * axis], means[0, 2 * axis + 1], out[axis, y]
+            lost_before, lost_after = means[1, 2 * axis], means[1, 2 * axis + 1]
+            for x in range(width):
+                known = np.float32(2) - lost_before[x] - lost_after[x]
+                mean = (before[x] + after[x]) / (known if known > _SLIGHT else _SLIGHT)
+                over, under = after[x] + lost_after[x] * mean, before[x] + lost_before[x] * mean
+                ratio[x] = (over if over > _TINY else _TINY) / (under if under > _TINY else _TINY)
 
 
-@kernel
-def _add_filtered(
-    total: np.ndarray, values: np.ndarray, start: int, step: int, taps: np.ndarray
+@kernel(fastmath={"contract"})
+def _filter(
+    total: np.ndarray, values: np.ndarray, start: int, step: int, taps: np.ndarray, own: np.float32
 ) -> None:
-    """Add the weighted values 1, 2, … steps on from each place."""
+    """Sum the weighted values 1, 2, … steps on from each place, and its own at the weight `own`.
+
+    If `own` is negative, the sum is added to what `total` holds.
+    """
+    if own >= 0:
+        here = values[start:]
+        for x in range(len(total)):
+            total[x] = own * here[x]
     for group in range(0, len(taps), _GROUP):
         # A view for each tap: only loops that count up from 0 are sure to be vectorised.
         at = start + (group + 1) * step
         a, b, c = values[at:], values[at + step :], values[at + 2 * step :]
         d, e = values[at + 3 * step :], values[at + 4 * step :]
-        p, q, r, s, t = taps[group : group + _GROUP]
+        p, q, r, s, t = (
+            taps[group],
+            taps[group + 1],
+            taps[group + 2],
+            taps[group + 3],
+            taps[group + 4],
+        )
         for x in range(len(total)):
             total[x] += p * a[x] + q * b[x] + r * c[x] + s * d[x] + t * e[x]
 
 
 @kernel
-def _magnitude(log_ratios: np.ndarray) -> np.ndarray:
-    across, down = log_ratios[0].ravel(), log_ratios[1].ravel()
-    strength = np.empty_like(across)
+def _magnitude(across: np.ndarray, down: np.ndarray) -> None:
+    """Replace the first of two log ratios with the strength."""
     most = np.float32(MAX_LOG_RATIO**2)
-    for at in range(len(strength)):
-        gr = np.sqrt(min(across[at] * across[at], most) + min(down[at] * down[at], most))
-        strength[at] = gr / (np.float32(1) + gr)
-    return strength.reshape(log_ratios.shape[1:])
+    for at in range(len(across)):
+        first, second = across[at] * across[at], down[at] * down[at]
+        gr = np.sqrt((first if first < most else most) + (second if second < most else most))
+        across[at] = gr / (np.float32(1) + gr)

@@ -39,7 +39,8 @@ def find_ridges(
     """
     strength, (height, width) = np.require(strength, np.float32, ["C", "W"]), strength.shape
     rim = ridge_reach(radius)
-    smooth = np.full((height + 2 * rim, width + 2 * rim), np.nan, np.float32)
+    smooth = np.empty((height + 2 * rim, width + 2 * rim), np.float32)
+    smooth[:rim] = smooth[-rim:] = smooth[:, :rim] = smooth[:, -rim:] = np.nan
     lines = np.zeros((2, width + 2), np.float32)
     _smooth_valid(strength, np.require(valid, np.bool_, ["C", "W"]), smooth, rim, lines)
     ridges = np.zeros(strength.shape, bool)
@@ -102,10 +103,12 @@ def _mark_ridges(
         for way in range(4):
             step = steps[way]
             peak = (here > smooth[np.uintp(at - step)]) & (here >= smooth[np.uintp(at + step)])
-            for distance in range(2, radius + 1 - way // 2):  # a diagonal step is longer
-                before, after = np.uintp(at - distance * step), np.uintp(at + distance * step)
-                peak &= ~((smooth[before] > here) | (smooth[after] > here))
             peaks |= peak << way
+        for distance in range(2, radius + 1 if peaks else 0):
+            for way in range(4 if distance < radius else 2):  # a diagonal step is longer
+                offset = distance * steps[way]
+                before, after = smooth[np.uintp(at - offset)], smooth[np.uintp(at + offset)]
+                peaks &= ~(((before > here) | (after > here)) << way)
         if peaks:
             # Squared as a complex number, a slope is the same on both sides of a ridge.
             straight = slanted = np.float32(0)
@@ -116,10 +119,10 @@ def _mark_ridges(
                     across = smooth[np.uintp(near + 1)] - smooth[np.uintp(near - 1)]
                     down = smooth[np.uintp(near + stride)] - smooth[np.uintp(near - stride)]
                     square = across * across - down * down
-                    if square == square:
-                        real, imaginary = real + square, imaginary + (across + across) * down
+                    real += square if square == square else np.float32(0)
+                    imaginary += (across + across) * down if square == square else np.float32(0)
                 straight, slanted = straight + real, slanted + imaginary
-            way = 2 + int(slanted < 0) if abs(slanted) > abs(straight) else int(straight < 0)
+            way = (3 if slanted < 0 else 2) if abs(slanted) > abs(straight) else int(straight < 0)
             out[pixel] = peaks >> way & 1
 
 
