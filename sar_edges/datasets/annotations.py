@@ -69,6 +69,8 @@ def read_label(
                 bands = maps[0, ..., None]
     values = LabelValues.of(bands, nodata, reading)
     if (reading.kind or _apparent_kind(values, file)) == "classes":
+        if suffix in (".jpg", ".jpeg"):
+            values = _without_ringing(values, file)
         if placement:
             moved = placement.resample(np.where(values.known, values.values, -1), -1)
             values = values._replace(values=moved.clip(0), known=moved >= 0)
@@ -93,6 +95,13 @@ def _apparent_kind(values: LabelValues, file: File) -> Kind:
             f"If it is a label, {STATE_KIND}"
         )
     return kind
+
+
+def _without_ringing(mask: LabelValues, file: File) -> LabelValues:
+    """A JPEG has many values round each outline, which would all count as classes."""
+    if np.mean(np.abs(mask.values - 127.5) < 96) > 0.02:
+        raise InputError(f"JPEG has blurred the classes of {file}; save them as PNG or TIFF")
+    return mask._replace(values=mask.values > 127)
 
 
 def _read_vectors(file: File, image: File | None, reading: LabelReading) -> Label:

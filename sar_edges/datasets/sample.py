@@ -28,7 +28,8 @@ class Sample:
         """The label's edges, and what its file was taken for."""
         if self.label is None:
             raise InputError(
-                f"{self.image} has no label; put one of the same name in a folder called labels"
+                f"{self.image} has no label; put one of the same name in a folder called labels, "
+                "or name it with --labels"
             )
         label = read_label(self.label, self.image, self.reading)
         if label.was_moved and (label.annotations < 0).all():

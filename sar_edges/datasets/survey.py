@@ -42,7 +42,7 @@ def survey_labels(samples: Sequence[Sample], reading: LabelReading) -> Survey:
         if len(ways) == ENOUGH:
             break
     if not ways:
-        others = f", and nor do the other {len(samples) - 1} labels" if len(samples) > 1 else ""
+        others = ", and nor does any other label" if len(samples) > 1 else ""
         raise InputError(
             f"{samples[0].label} holds no edge over its image{others}. "
             "Check that it is the right file, and that its nodata value is not one of its classes"

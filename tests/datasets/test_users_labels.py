@@ -179,3 +179,11 @@ def test_what_a_raster_shows_is_settled_for_the_set_or_asked(scene, tmp_path):
         save_raster(tmp_path / f"labels/{name}.tif", values)
     banks = survey(tmp_path).samples[0].read_annotations()[0, :, 9]
     assert np.flatnonzero(banks).tolist() == [39, 40, 47, 48]
+
+
+def test_a_jpeg_masks_ringing_is_no_edge(tmp_path):
+    Image.fromarray(WATER * 255).save(tmp_path / "a.jpg")
+    assert_is_shore(read_label(tmp_path / "a.jpg"))
+    Image.fromarray(WATER * 100).save(tmp_path / "a.jpg")
+    with pytest.raises(InputError, match="PNG or TIFF"):
+        read_label(tmp_path / "a.jpg")
