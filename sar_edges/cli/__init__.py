@@ -10,10 +10,19 @@ import sar_edges
 from sar_edges.errors import SarEdgesError, UsageError
 from sar_edges.extras import explaining_extras, requirements
 
-COMMANDS = [
-    "detect", "segment", "info", "simulate", "train", "evaluate", "models", "export", "calibrate",
-    "compare", "pack",
-]  # fmt: skip
+COMMANDS = {
+    "detect": "Find edges, as lines, a raster or a picture.",
+    "segment": "Find regions, such as water or fields, as polygons.",
+    "info": "Show what a file holds, and how it will be read.",
+    "models": "List the models.",
+    "simulate": "Make a training set with simulated speckle.",
+    "train": "Train or fine-tune a model.",
+    "evaluate": "Score edge maps or models against labels.",
+    "export": "Write a model as ONNX.",
+    "calibrate": "Measure a model's false-alarm thresholds.",
+    "compare": "Train the papers' networks and compare them.",
+    "pack": "Put a data set into one file.",
+}
 
 app = typer.Typer(
     add_completion=False,
@@ -22,8 +31,8 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for name in COMMANDS:
-    app.command(name)(getattr(import_module(f"sar_edges.cli.{name}"), name))
+for name, summary in COMMANDS.items():
+    app.command(name, short_help=summary)(getattr(import_module(f"sar_edges.cli.{name}"), name))
 
 
 def _print_version(wanted: bool) -> None:

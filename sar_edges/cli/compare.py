@@ -21,11 +21,11 @@ if TYPE_CHECKING:
 def compare(
     data: Annotated[Path, typer.Argument(metavar="DATA", help="BSDS500, or a pack of it.")],
     output: Annotated[
-        Path, option("For the runs and results.", "--output", "-o", metavar="FOLDER")
+        Path, option("The folder for the runs and results.", "--output", "-o", metavar="FOLDER")
     ],
     width: Annotated[float, option("The width factor of every network.")] = 0.125,
-    minutes: Annotated[float, option("The training time of each.")] = 15,
-    networks: Annotated[str | None, option("Some of them, as in gr-hed,gr-cats.")] = None,
+    minutes: Annotated[float, option("The training time of each network.")] = 15,
+    networks: Annotated[str | None, option("Train only these, such as gr-hed,gr-cats.")] = None,
     optical: Annotated[bool, option("Add optical msmsfnet and BAN.", "--optical")] = False,
     recipe: Annotated[
         Path | None, option("A training recipe in place of the built-in one.")
@@ -45,7 +45,7 @@ def compare(
         bool, option("Take the finished runs as they are.", "--score-only")
     ] = False,
     device: Device = "auto",
-    jobs: Annotated[int, option("Networks that train at once.", min=1)] = 1,
+    jobs: Annotated[int, option("How many networks train at once.", min=1)] = 1,
     quiet: Quiet = False,
     *,
     reading: "ReadOptions",

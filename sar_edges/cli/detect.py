@@ -7,12 +7,12 @@ from sar_edges.cli.options import option
 
 _FalseAlarms = option(
     "RATE",
-    "Mark this share of the pixels where there is only speckle. The default is stricter than any "
-    "such rate: it also leaves out faint edges, and marks under 1e-4.",
+    "Let speckle mark this share of flat ground, such as 1e-3. By default under 1e-4 is marked "
+    "and faint edges are left out as well, so even a small RATE may draw more than the default.",
 )
 _Threshold = option("T", "Mark edges from this strength up, between 0 and 1.")
 _MinLength = option("METRES", "Leave out shorter lines, in every kind of output.")
-_MinContrast = option("DB", "Leave out lines whose two sides differ by less.")
+_MinContrast = option("DB", "Leave out lines whose two sides differ by fewer dB.")
 
 
 @job_command

@@ -14,7 +14,7 @@ def export(
         str, typer.Argument(metavar="MODEL", help="A bundled model's name, or a weights file.")
     ],
     output: Annotated[Path, typer.Option("--output", "-o", help="The .onnx file to write.")],
-    alpha: Annotated[float | None, typer.Option(help="The scale of the model gr.")] = None,
+    alpha: Annotated[float | None, typer.Option(help="How widely the model gr averages.")] = None,
     overwrite: Overwrite = False,
     quiet: Quiet = False,
 ) -> None:

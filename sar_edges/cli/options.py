@@ -8,7 +8,10 @@ Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace outputs th
 Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Show no progress or summary.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Device = Annotated[
-    str, typer.Option(metavar="D", help="cpu, cuda, cuda:N, or auto for a GPU where there is one.")
+    str,
+    typer.Option(
+        metavar="D", help="Where to run: cpu, cuda or cuda:N. auto uses a GPU if it helps."
+    ),
 ]
 
 

@@ -13,13 +13,15 @@ from sar_edges.errors import UsageError
 
 def pack(
     source: Annotated[Path, typer.Argument(metavar="FOLDER", help="A data set or a list file.")],
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="PACK.h5", help="The pack.")],
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="PACK.h5", help="The file to write.")
+    ],
     split: Annotated[str, typer.Option(help="The splits to keep, such as train+val.")] = "all",
     modality: Annotated[str, typer.Option(help="rgb, or hha for NYUDv2's depth.")] = "rgb",
     overwrite: Overwrite = False,
     quiet: Quiet = False,
 ) -> None:
-    """Put a data set in one small file, which serves wherever its folder does."""
+    """Put a data set in one small file, which other commands take in place of its folder."""
     from sar_edges.datasets import list_samples
     from sar_edges.datasets.packs import PACK_SUFFIXES, write_pack
 

@@ -9,19 +9,23 @@ import typer
 
 _Corners = tuple[float, float, float, float]
 _OPTIONS: dict[str, tuple[Any, str, str]] = {
-    "scale": (str, "amplitude|intensity|db", "What real values are, where the file does not say."),
-    "bidx": (int, "N", "The band to read, from 1."),
+    "scale": (str, "amplitude|intensity|db", "What the values are, if the file does not say."),
+    "bidx": (int, "N", "The band to read, counted from 1."),
     "nodata": (str, "VALUE|nan|null", "The input's nodata value, in place of the file's own."),
-    "window": (tuple[int, int, int, int], "COL ROW WIDTH HEIGHT", "Pixels of the full grid."),
-    "bounds": (_Corners, "WEST SOUTH EAST NORTH", "A box of longitude and latitude."),
-    "swath": (list[str], "NAME", "Sub-swaths, such as IW2 or IW1,IW2; for NISAR, A or B."),
-    "burst": (list[str], "N[-M]", "Bursts, from 1."),
-    "pol": (list[str], "POL", "A polarisation, or VV+VH to combine two."),
+    "window": (
+        tuple[int, int, int, int],
+        "COL ROW WIDTH HEIGHT",
+        "Read only this rectangle of pixels.",
+    ),
+    "bounds": (_Corners, "WEST SOUTH EAST NORTH", "Read only this box of longitude and latitude."),
+    "swath": (list[str], "NAME", "The sub-swaths to read, such as IW1,IW2; for NISAR, A or B."),
+    "burst": (list[str], "N[-M]", "The bursts to read, counted from 1."),
+    "pol": (list[str], "POL", "The polarisation to read, or VV+VH to combine two."),
     "looks": (tuple[int, int], "AZ RG", "Average intensity over this many rows and columns."),
-    "stack": (bool, "", "Combine the inputs, or the bands of one, as co-registered dates."),
-    "dem": (str, "FILE", "Locate Sentinel-1 pixels on this DEM, by range and Doppler."),
-    "geoid": (str, "FILE", "The geoid that the DEM's heights stand on, as a raster."),
-    "dem_datum": (str, "ellipsoid", "State that the DEM's heights stand on the ellipsoid."),
+    "stack": (bool, "", "Make one map of co-registered dates, given as inputs or as bands."),
+    "dem": (str, "FILE", "Place Sentinel-1 pixels on the terrain of this elevation model."),
+    "geoid": (str, "FILE", "A raster of the geoid, if the DEM's heights are above sea level."),
+    "dem_datum": (str, "ellipsoid", "Say that the DEM's heights are above the ellipsoid."),
 }
 
 

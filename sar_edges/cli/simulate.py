@@ -17,18 +17,22 @@ def simulate(
         Argument(metavar="RECIPE|FOLDER", help="A .toml recipe, or a folder, list file or pack."),
     ],
     output: Annotated[Path, Option("--output", "-o", metavar="SET.h5", help="The set to write.")],
-    looks: Annotated[float | None, Option(help="Number of looks.  [default: 1]")] = None,
+    looks: Annotated[float | None, Option(help="The number of looks.  [default: 1]")] = None,
     sensor: Annotated[
         str | None,
-        Option(help="Spectrum: white (the default), iw1, iw2, iw3, ew1, stripmap or iw-grd."),
+        Option(help="The speckle: white (the default), iw1, iw2, iw3, ew1, stripmap or iw-grd."),
     ] = None,
-    seed: Annotated[int | None, Option(help="Seed of the speckle.  [default: 0]")] = None,
+    seed: Annotated[int | None, Option(help="The seed of the speckle.  [default: 0]")] = None,
     split: Annotated[
-        str | None, Option(help="train, val, test, train+val or all (the default).")
+        str | None,
+        Option(help="The part to use: train, val, test, train+val or all (the default)."),
     ] = None,
     augment: Annotated[
         str | None,
-        Option(help="none (the default), bsds, voc, biped, nyud, nyud-scales or nyud-multi."),
+        Option(
+            help="How to rotate, flip and scale the images: none (the default), bsds, voc, biped, "
+            "nyud, nyud-scales or nyud-multi."
+        ),
     ] = None,
     modality: Annotated[str | None, Option(help="rgb (the default), or hha on NYUDv2.")] = None,
     labels: Annotated[
@@ -36,7 +40,7 @@ def simulate(
     ] = None,
     overrides: Annotated[
         list[str] | None,
-        Option("--set", metavar="KEY=VALUE", help="Change a key of the recipe. Repeatable."),
+        Option("--set", metavar="KEY=VALUE", help="Change a key of the recipe. May be repeated."),
     ] = None,
     geotiff: Annotated[
         Path | None, Option(metavar="FOLDER", help="Also write every image as a GeoTIFF.")
@@ -45,7 +49,7 @@ def simulate(
         Path | None, Option(metavar="FILE.png", help="Also draw a contact sheet.")
     ] = None,
     workers: Annotated[
-        int | None, Option(min=1, max=1024, help="Threads.  [default: one per core]")
+        int | None, Option(min=1, max=1024, help="The number of threads.  [default: one per core]")
     ] = None,
     overwrite: Overwrite = False,
     quiet: Quiet = False,
