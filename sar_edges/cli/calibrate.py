@@ -18,6 +18,12 @@ def calibrate(
     floor: Annotated[
         float | None, typer.Option(min=0, max=0.99, help="The least threshold used by default.")
     ] = None,
+    borders: Annotated[
+        bool,
+        typer.Option(
+            "--borders", help="Keep the thresholds, and measure only their rise beside nodata."
+        ),
+    ] = False,
     device: Device = "auto",
     overwrite: Overwrite = False,
     quiet: Quiet = False,
@@ -31,6 +37,7 @@ def calibrate(
             output,
             pixels=pixels,
             floor=floor,
+            borders=borders,
             device=device,
             overwrite=overwrite,
             progress=progress,

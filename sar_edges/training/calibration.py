@@ -23,7 +23,7 @@ from sar_edges.models.metadata import ModelInfo, model_info
 from sar_edges.models.thresholds import BORDER_DEPTHS, ThresholdTable
 from sar_edges.models.weights import with_metadata
 from sar_edges.simulation.speckle import look_weights, speckle_field
-from sar_edges.speckle import Spectra, Spectrum
+from sar_edges.speckle import Speckle, Spectra, Spectrum
 from sar_edges.threads import in_threads
 
 # The knots lie near Sentinel-1's own speckle: an IW SLC's 0.17 to 0.43, and a GRD's 0.6.
@@ -34,6 +34,11 @@ SPECKLES = {
     "column_correlation": CORRELATIONS,
 }
 SMOOTH_LOOKS = [1.0, 2.0, 4.4, 10.0, 30.0, 100.0]  # enough, but for networks that GR saturates
+FEW_SPECKLES = {  # for the rises beside unknown ground alone
+    "looks": [1.0, 2.0, 6.6, 100.0],
+    "row_correlation": CORRELATIONS[::2],
+    "column_correlation": CORRELATIONS[::2],
+}
 RATES = [1e-5, 1e-4, 1e-3, 1e-2, 5e-2]
 ALPHAS = [1.0, 2.0, 4.0, 8.0, 16.0, 32.0]
 MIN_MARKED = 300  # a rate is tabulated only if the sample holds this many marked pixels
@@ -46,7 +51,12 @@ Progress = Callable[[float, float], None]
 
 
 def calibrate(
-    info: ModelInfo, pixels: float, floor: float, device: str, progress: Progress | None = None
+    info: ModelInfo,
+    pixels: float,
+    floor: float,
+    device: str,
+    progress: Progress | None = None,
+    speckles: dict[str, list[float]] | None = None,
 ) -> ThresholdTable:
     """The thresholds of a model, from about `pixels` of each kind of speckle.
 
@@ -54,8 +64,8 @@ def calibrate(
     """
     if info.is_optical:
         raise ModelError("an optical model knows no speckle, and cannot be calibrated")
-    axes = dict(SPECKLES)
-    if info.is_ratio or info.is_light:
+    axes = dict(speckles or SPECKLES)
+    if not speckles and (info.is_ratio or info.is_light):
         axes["looks"] = [looks for looks in axes["looks"] if looks in SMOOTH_LOOKS]
     variants = [model_info(info.path, alpha) for alpha in ALPHAS] if info.is_ratio else [info]
     exact = device != "cpu" and info.parameters <= LARGE_MODEL  # as they run on the CPU
@@ -94,12 +104,28 @@ def calibrate(
     return ThresholdTable({**axes, "rate": rates}, logits, floor, border)
 
 
+def calibrate_borders(
+    info: ModelInfo, pixels: float, floor: float, device: str, progress: Progress | None = None
+) -> ThresholdTable:
+    """A model's own table, raised beside unknown ground wherever a few kinds of speckle need it."""
+    if (table := info.thresholds) is None:
+        raise ModelError(f"{info.name} has no thresholds to keep; calibrate it without --borders")
+    few = calibrate(info, pixels, floor, device, progress, FEW_SPECKLES)
+    grid = Speckle(*np.ix_(*(table.axes[name] for name in SPECKLES)))  # type: ignore[arg-type]
+    scales = [few.at_scale(alpha) for alpha in table.axes.get("alpha", [0])]
+    rises = np.stack([each.border_rises(grid) for each in scales], -2).ravel().round(3)
+    if len(table.border) == len(rises):
+        rises = np.maximum(rises, table.border)
+    return replace(table, floor=floor, border=rises.tolist())
+
+
 def calibrate_file(
     model: str | Path,
     output: str | Path,
     *,
     pixels: float = DEFAULT_PIXELS,
     floor: float | None = None,
+    borders: bool = False,
     device: str = "auto",
     overwrite: bool = False,
     progress: Progress | None = None,
@@ -110,7 +136,9 @@ def calibrate_file(
         floor = info.thresholds.floor if info.thresholds else DEFAULT_FLOOR
     device = choose_device(info, Settings(device=device).device)
     with atomic_output(output, overwrite=overwrite) as unfinished:
-        thresholds = calibrate(info, pixels, floor, device, progress)
+        thresholds = (calibrate_borders if borders else calibrate)(
+            info, pixels, floor, device, progress
+        )
         unfinished.write_bytes(with_metadata(replace(info, thresholds=thresholds)))
 
 

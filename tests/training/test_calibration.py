@@ -13,6 +13,7 @@ from sar_edges.detection.thresholds import choose_threshold
 from sar_edges.errors import ModelError, UsageError
 from sar_edges.models.metadata import model_info
 from sar_edges.models.thresholds import _interpolate
+from sar_edges.models.weights import with_metadata
 from sar_edges.speckle import Speckle
 from sar_edges.training import calibration
 
@@ -72,3 +73,14 @@ def test_a_model_that_saturates_on_a_scenes_speckle_is_refused():
     assert choose_threshold(info, Speckle()) < 0.9
     with pytest.raises(ModelError, match="30 looks"):
         choose_threshold(info, Speckle(30))
+
+
+def test_a_table_without_borders_gains_them_and_keeps_its_thresholds(cli, tmp_path, monkeypatch):
+    few = {"looks": [1.0, 9.0], "row_correlation": [0.0, 0.5], "column_correlation": [0.0, 0.5]}
+    monkeypatch.setattr(calibration, "FEW_SPECKLES", few)
+    info, old, new = model_info("gr"), tmp_path / "old", tmp_path / "new"
+    old.write_bytes(with_metadata(replace(info, thresholds=replace(info.thresholds, border=[]))))
+    assert cli("calibrate", old, "-o", new, "--borders", "--pixels", 1e5).code == 0
+    assert model_info(new).thresholds.logits == info.thresholds.logits
+    nearest, *_, farthest = model_info(new).thresholds.border_rises(Speckle(2, 0.2, 0.2))
+    assert 0.3 < nearest < 1 and farthest == 0
