@@ -28,7 +28,8 @@ class Content(IntEnum):
 
     BACKSCATTER = 0
     UNKNOWN = 1
-    OTHER = 2
+    DOUBTFUL = 2  # noise_VV, or "VV, noise removed"
+    OTHER = 3
 
 
 def content_of(name: str, unit: str = "") -> Content:
@@ -39,7 +40,7 @@ def content_of(name: str, unit: str = "") -> Content:
     if named_scale(name) or "backscatter" in text:
         return Content.BACKSCATTER
     if _ANCILLARY.search(text):
-        return Content.OTHER
+        return Content.DOUBTFUL if polarisation_of(name) else Content.OTHER
     return Content.BACKSCATTER if named_scale(unit) or polarisation_of(name) else Content.UNKNOWN
 
 

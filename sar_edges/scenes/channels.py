@@ -133,8 +133,9 @@ def _choose(name: str, layers: list[_Layer], options: ReadOptions) -> list[_Laye
 def _backscatter(name: str, layers: list[_Layer], options: ReadOptions) -> list[_Layer]:
     """The layers that may be backscatter. Unless all are wanted, those named so come first."""
     contents = {each.numbers: content_of(each.band.name, each.band.unit) for each in layers}
-    usable = [layer for layer in layers if contents[layer.numbers] != Content.OTHER]
-    if not usable:
+    worst = max(min(contents.values()), Content.UNKNOWN)
+    usable = [layer for layer in layers if contents[layer.numbers] <= worst]
+    if worst == Content.OTHER:
         listed = ", ".join(layer.band.name or layer.band.unit for layer in layers[:8])
         raise InputError(
             f"{name} holds {listed}, not backscatter; to read a band all the same, pass --bidx"

@@ -5,6 +5,7 @@ import math
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
+from threading import Lock
 
 import numpy as np
 
@@ -23,9 +24,14 @@ class Chunks:
     ) -> None:
         self._decode, self._shape, self._chunk, self._threads = decode, shape, chunk, threads
         self._kept: OrderedDict[tuple[int, ...], np.ndarray] = OrderedDict()
+        self._lock = Lock()
 
     def read(self, start: Box, count: Box, dtype: np.dtype) -> np.ndarray:
         """The values of any box."""
+        with self._lock:
+            return self._read(start, count, dtype)
+
+    def _read(self, start: Box, count: Box, dtype: np.dtype) -> np.ndarray:
         values = np.empty(count, dtype)
         first, stop = np.array(start), np.add(start, count)
 

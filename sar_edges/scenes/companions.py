@@ -18,7 +18,7 @@ def companions(paths: Set[str]) -> set[str]:
         rests = (
             path[cut.start() :] for cut in re.finditer("_", path) if path[: cut.start()] in products
         )
-        return any(_LAYERS.match(rest) or content_of(rest) == Content.OTHER for rest in rests)
+        return any(_LAYERS.match(rest) or content_of(rest) >= Content.DOUBTFUL for rest in rests)
 
     def is_duplicate(path: str) -> bool:
         stem, _, suffix = path.rpartition(".")

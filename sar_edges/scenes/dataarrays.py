@@ -57,7 +57,9 @@ def open_dataarray(source: Any, options: ReadOptions) -> Scene:
     for index, (band, plane) in enumerate(zip(bands, planes, strict=True)):
         labels = [c.item() for c in plane.coords.values() if c.ndim == 0 and c.dtype.kind in "UO"]
         own = long_name if isinstance(long_name, str) else long_name[index % len(long_name)]
-        band.name = " ".join(str(word) for word in (*labels, own, source.name) if word)
+        band.title = " ".join(str(word) for word in (*labels, own, source.name) if word)
+        along = [plane.coords[dim].item() for dim in varying if dim in plane.coords]
+        band.name = along[0] if along and isinstance(along[0], str) else band.title
         band.block_rows = band.shape[0]  # a lazy array pays for each access
         band.unit = str(attrs.get("units", ""))
         band.nodata = attrs.get("_FillValue", attrs.get("nodata"))

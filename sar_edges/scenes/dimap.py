@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from xml.etree.ElementTree import Element
 
 from sar_edges.scenes.bands import Band
-from sar_edges.scenes.tiff import DIMAP, Tags
+from sar_edges.scenes.tiff import DIMAP, TiffFile
 
 BAND_INFO = "Image_Interpretation/Spectral_Band_Info"
 
@@ -24,7 +24,7 @@ def label(band: Band, info: Element) -> None:
         band.offset = number(info, "SCALING_OFFSET")
 
 
-def label_from_tiff(path: str, tags: Tags, bands: Sequence[Band]) -> None:
+def label_from_tiff(path: str, tags: TiffFile, bands: Sequence[Band]) -> None:
     """Label the bands of a GeoTIFF that SNAP wrote. GDAL does not show the tag."""
     document = tags.values(DIMAP).tobytes().rstrip(b"\0")
     if b"<Dimap_Document" not in document:

@@ -18,6 +18,7 @@ _SPECK_REACH, _DENSITY_REACH = 7, 10  # cells
 _SPECK_SIZE = 4  # pixels
 _STRAIGHT_RUN = 16  # a power of two
 _RINGING = 3  # pixels from fill within which resampling leaves more zeros
+_RINGING_SPECKS = 8
 _DIRECTIONS = (1, 0), (-1, 0), (1, 1), (-1, 1)  # step and axis
 _MISSING_SPECKS = 16  # where so many were to be expected and there is none, it is not ground
 
@@ -91,7 +92,12 @@ def without_dark_ground(areas: np.ndarray, empty: np.ndarray, known: np.ndarray)
     if specks.sum() < 2:
         return areas
     nearby = box_sums(specks, _DENSITY_REACH)
-    clipped = box_sums(_specks(flat, empty, flank=3), _SPECK_REACH) > 1
+    enclosed = _specks(flat, empty, flank=3)
+    # Ringing leaves a few specks too, but only along the outline.
+    offshore = enclosed * (box_sums(_cell_counts(~empty), 1) < _CELL**2)
+    clipped = (box_sums(offshore, _SPECK_REACH) > 1) | (
+        box_sums(enclosed, _SPECK_REACH) > _RINGING_SPECKS
+    )
     for radius in (2, 4):  # where specks are dense, they vouch only for what is close to them
         expected = nearby * ((2 * radius + 1) / (2 * _DENSITY_REACH + 1)) ** 2
         clipped &= (box_sums(specks, radius) > 0) | (expected < _MISSING_SPECKS / 2)

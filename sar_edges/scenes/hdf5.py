@@ -139,7 +139,8 @@ def _open_iceye(path: str, file: h5py.File, options: ReadOptions) -> Scene:
         from sar_edges.scenes.rasters import from_rpcs
 
         terms = {name.lower(): _values(file["RPC"], name).tolist() for name in file["RPC"]}
-        scene.geolocation = from_rpcs(RPC(**terms), scene.shape)
+        height = float(_values(file, "avg_scene_height")) if "avg_scene_height" in file else None
+        scene.geolocation = from_rpcs(RPC(**terms), scene.shape, height)
     return scene
 
 

@@ -5,6 +5,7 @@ import json
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,7 @@ class Store:
     """A file or folder of arrays, open until `resources` closes. Messages call it `name`."""
 
     def __init__(self, name: str, location: str, resources: ExitStack) -> None:
-        self.name, self.resources = name, resources
+        self.name, self.resources, self.lock = name, resources, Lock()
         self.handle = gdal().GDALOpenEx(location.encode(), _OPEN_FLAGS, None, None, None)
         self.check(self.handle)
         resources.callback(gdal().GDALClose, self.handle)
@@ -92,7 +93,7 @@ class Array:
             raise InputError(f"{self.store.name} has been closed")
         values = np.empty(count, self.dtype)
         box = (ctypes.c_uint64 * len(start))(*start), (ctypes.c_size_t * len(count))(*count)
-        with rasterio.Env():  # logs GDAL's complaints, which it would otherwise print
+        with self.store.lock, rasterio.Env():  # logs GDAL's complaints, or it would print them
             array, kind = self._handles = self._handles or self._open()
             done = gdal().GDALMDArrayRead(
                 array, *box, None, None, kind, values.ctypes.data, None, 0

@@ -55,7 +55,7 @@ def _open_scene(source: Source, options: ReadOptions) -> Scene:
             from sar_edges.scenes.terrain import check_coverage
 
             check_coverage(scene, options.dem)
-        scene.resources = resources.pop_all()
+        scene.resources, scene.concurrent = resources.pop_all(), True
     return scene
 
 

@@ -10,6 +10,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from datetime import datetime
 from functools import cache, cached_property, partial
+from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -36,7 +37,8 @@ from sar_edges.scenes.options import ReadOptions
 from sar_edges.scenes.paths import base_name, is_remote, plain_path
 from sar_edges.scenes.scale import producer_convention
 from sar_edges.scenes.scene import MAX_BANDS, Scene, check_size, full_window, parse_time
-from sar_edges.scenes.tiff import TIE_POINTS, StripLayout, Tags, plain_layouts, read_plain
+from sar_edges.scenes.stacked_bursts import burst_by_burst
+from sar_edges.scenes.tiff import TIE_POINTS, StripLayout, TiffFile, plain_layouts, read_plain
 from sar_edges.scenes.vsi import open_bytes, vsi_path
 from sar_edges.window import Window
 
@@ -77,12 +79,12 @@ class Raster:
 
     def __init__(self, path: str, resources: ExitStack, location: str | None = None) -> None:
         self.path, self.resources = path, resources
-        self.location = location or path
+        self.location, self.lock = location or path, Lock()  # GDAL's datasets are not thread-safe
         self.dataset = open_dataset(path, resources, location)
 
     @cached_property
-    def tiff(self) -> Tags | None:
-        return _tiff_tags(self.dataset, self.resources)
+    def tiff(self) -> TiffFile | None:
+        return _tiff_file(self.dataset, self.resources)
 
     @cached_property
     def layouts(self) -> list[StripLayout]:
@@ -116,14 +118,14 @@ class Raster:
             if dataset.count == 1 and not polarisation_of(label or ""):
                 label = f"{label or ''} {polarisation_of(name) or ''}".strip()
             unit = unit or own.get("units") or own.get("unit")
-            read = _Reader(self.path, dataset, index)
+            read = _Reader(self, index)
             band = Band(read, dataset.shape, dtype, label or "", unit or "", nodata, gain, offset)
             # A nodata mask is made from the values instead: GDAL's tests only the real part.
             band.mask = None if {MaskFlags.all_valid, MaskFlags.nodata} & set(flags) else read.mask
             band.convention = producer_convention(name, tags, dtype)
             band.block_rows = dataset.block_shapes[0][0]
             if (too_large or not is_remote(self.location)) and self.layouts and self.tiff:
-                band.read = partial(read_plain, self.path, self.tiff.file, self.layouts[index - 1])
+                band.read = partial(read_plain, self.path, self.tiff, self.layouts[index - 1])
                 band.block_rows = 1
             bands.append(band)
         return bands
@@ -143,12 +145,12 @@ class Raster:
         return tuple(name if is_remote(name) else os.path.realpath(name) for name in names)
 
 
-def _tiff_tags(dataset: DatasetReader, resources: ExitStack) -> Tags | None:
+def _tiff_file(dataset: DatasetReader, resources: ExitStack) -> TiffFile | None:
     """The tags of a TIFF, unless it is one of several images in its file."""
     if dataset.driver != "GTiff":
         return None
     try:
-        return Tags(resources.enter_context(open_bytes(dataset.name)))
+        return TiffFile(resources.enter_context(open_bytes(dataset.name)))
     except (OSError, struct.error):
         return None
 
@@ -188,8 +190,9 @@ def open_dataset(path: str, resources: ExitStack, location: str | None = None) -
 class _Reader:
     """Windows of one band, with GDAL's failures turned into ours."""
 
-    def __init__(self, path: str, dataset: DatasetReader, index: int) -> None:
-        self.path, self.dataset, self.index = path, dataset, index
+    def __init__(self, raster: Raster, index: int) -> None:
+        dataset, self.lock = raster.dataset, raster.lock
+        self.path, self.dataset, self.index = raster.path, dataset, index
         self.settings = _STRICT.get(dataset.driver, {})
         self.is_chip = math.prod(dataset.shape) * dataset.count <= _CHIP_PIXELS
 
@@ -205,7 +208,7 @@ class _Reader:
 
     def _read(self, read: Callable[..., np.ndarray], window: Window) -> np.ndarray:
         try:
-            with rasterio.Env(**self.settings):  # also keeps GDAL from printing its errors
+            with self.lock, rasterio.Env(**self.settings):  # keeps GDAL from printing its errors
                 return read(self.index, window=rasterio.windows.Window(*window))
         except _GDAL_ERRORS as error:
             raise InputError(
@@ -242,7 +245,7 @@ def raster_geolocation(dataset: DatasetReader) -> Geolocation | None:
 def _by_tie_points(dataset: DatasetReader) -> Geolocation | None:
     """SNAP adds a pixel scale to its tie points, and GDAL then reads only the first of them."""
     with ExitStack() as resources:
-        tags = _tiff_tags(dataset, resources)
+        tags = _tiff_file(dataset, resources)
         numbers = tags.values(TIE_POINTS) if tags else np.empty(0)
     if len(numbers) < 18 or len(numbers) % 6:
         return None
@@ -257,10 +260,10 @@ def _by_tie_points(dataset: DatasetReader) -> Geolocation | None:
     return from_control_points(crs, np.column_stack([rows, cols, x, y, z]))
 
 
-def from_rpcs(rpcs: RPC, shape: tuple[int, int]) -> Geolocation | None:
-    """From rational polynomial coefficients, at their mean height."""
+def from_rpcs(rpcs: RPC, shape: tuple[int, int], height: float | None = None) -> Geolocation | None:
+    """From rational polynomial coefficients, at the ground's height or else their mean one."""
     rows, cols = (axis.ravel() for axis in lattice(full_window(shape), 11))
-    heights = np.full(rows.shape, rpcs.height_off)
+    heights = np.full(rows.shape, rpcs.height_off if height is None else height)
     lon, lat = rasterio.transform.xy(rpcs, rows, cols, heights, offset="ul")
     return from_control_points(LONLAT, np.column_stack([rows, cols, lon, lat, heights]))
 
@@ -301,6 +304,8 @@ def _open_raster(path: str, options: ReadOptions, resources: ExitStack) -> Scene
     if limits and options.nodata != "null" and not options.optical:
         scene.readers = [without_dark_border(each, scene.shape, limits) for each in scene.readers]
     scene.geolocation, scene.files = raster_geolocation(dataset), raster.files()
+    if scene.geolocation and scene.is_complex:
+        scene.geolocation = burst_by_burst(scene.geolocation)
     scene.start_time, scene.end_time = acquisition_times(tags)
     return scene
 

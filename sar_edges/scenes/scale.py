@@ -39,7 +39,7 @@ def _stated_scale(name: str, band: Band, given: str | None) -> tuple[str, str]:
         return stated, f"by its unit, {band.unit}"
     if _mostly_negative(band.sample.values):
         return "db", "since it is mostly negative"
-    name_and_title = f"{band.name} {band.title}".strip()
+    name_and_title = band.title if band.name in band.title else f"{band.name} {band.title}".strip()
     if stated := named_scale(name_and_title):
         return stated, f"by its name, {name_and_title}"
     if band.convention:

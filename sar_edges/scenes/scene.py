@@ -52,6 +52,7 @@ class Scene:
     spacing: tuple[float, float] | None = None  # ground metres per row, per column
     speckle_zones: tuple[tuple[int, Speckle], ...] = ()  # by first column; () where unknown
     is_complex: bool = False  # whether every channel has its phase
+    concurrent: bool = False  # whether several threads may read at once
     unit_amplitudes: Sequence[Channel] = ()  # for each channel, how a sigma nought of 1 would read
     files: tuple[str, ...] = ()
     start_time: datetime | None = None  # UTC

@@ -1,6 +1,7 @@
 """What GDAL does not give of a TIFF: some of its tags, and uncompressed rows without a copy."""
 
 import struct
+from threading import Lock
 from typing import IO, NamedTuple
 
 import numpy as np
@@ -17,11 +18,11 @@ _MAX_TAG_BYTES = 2**26
 _NARROW = 2**15  # bytes of a row outside a window, above which rows are read one by one
 
 
-class Tags:
-    """The tags of the first image in a TIFF or BigTIFF."""
+class TiffFile:
+    """The tags of the first image in a TIFF or BigTIFF, and the bytes that they point to."""
 
     def __init__(self, file: IO[bytes]) -> None:
-        self.file = file
+        self.file, self._lock = file, Lock()
         file.seek(0)
         header = file.read(16)
         self.order = "<" if header[:2] == b"II" else ">"
@@ -45,6 +46,12 @@ class Tags:
     def value(self, tag: int, default: int) -> int:
         return int(next(iter(self.values(tag)), default))
 
+    def fill(self, buffer: np.ndarray, start: int) -> bool:
+        """Read bytes from any thread, and say whether there were enough."""
+        with self._lock:
+            self.file.seek(start)
+            return self.file.readinto(buffer) == buffer.nbytes  # type: ignore[attr-defined]
+
 
 class StripLayout(NamedTuple):
     """Where a band lies in a file whose rows follow one another, uncompressed."""
@@ -57,7 +64,7 @@ class StripLayout(NamedTuple):
 
 
 def plain_layouts(
-    tags: Tags, shape: tuple[int, int], count: int, dtype: np.dtype
+    tags: TiffFile, shape: tuple[int, int], count: int, dtype: np.dtype
 ) -> list[StripLayout]:
     """Each band's layout; none if the file is tiled, compressed, sparse or out of order."""
     plain = tags.value(_COMPRESSION, 1) == 1 and tags.value(_PHOTOMETRIC, 1) < 4
@@ -80,7 +87,7 @@ def plain_layouts(
     ]
 
 
-def read_plain(name: str, file: IO[bytes], layout: StripLayout, window: Window) -> np.ndarray:
+def read_plain(name: str, tiff: TiffFile, layout: StripLayout, window: Window) -> np.ndarray:
     """A window of a band, straight from the file."""
     pixel = layout.interleaved * layout.dtype.itemsize
     narrow = (layout.width - window.width) * pixel > _NARROW
@@ -88,8 +95,8 @@ def read_plain(name: str, file: IO[bytes], layout: StripLayout, window: Window) 
     rows = np.empty((window.height, width, layout.interleaved), layout.dtype)
     pieces = rows.view(np.uint8).reshape(window.height if narrow else 1, -1)
     for row, piece in enumerate(pieces, window.row):
-        file.seek(layout.start + (row * layout.width + first) * pixel)
-        if file.readinto(piece) != piece.nbytes:  # type: ignore[attr-defined]
+        start = layout.start + (row * layout.width + first) * pixel
+        if not tiff.fill(piece, start):
             raise InputError(f"{name} is truncated; fetch or write it again")
     values = rows[:, window.col - first :][:, : window.width, layout.band]
     return values if values.dtype.isnative else values.astype(values.dtype.newbyteorder("="))

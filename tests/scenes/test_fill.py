@@ -117,7 +117,7 @@ def test_a_fringe_left_by_resampling_is_not_outlined(resampling, declared, value
     if declared:
         image[np.isclose(image, value, atol=1e-6)] = np.nan
     result = sar_edges.detect(image, "gr", scale=scale)
-    assert result.valid[np.abs(share) > 0.2].sum() < 60  # of some 1,200 along the outline
+    assert result.valid[np.abs(share) > 0.2].sum() < 30  # of some 1,200 along the outline
     assert result.edges[ndimage.binary_dilation(~result.valid, iterations=8)].sum() < 10
 
 

@@ -215,3 +215,27 @@ def test_a_mutated_annotation_is_read_or_refused(name, tmp_path):
                 assert "a.SAFE" in str(error)
                 refused += 1
     assert 0 < refused < 2 * len(firsts)
+
+
+def test_a_real_slcs_control_points_agree_with_its_annotation(data_dir):
+    crop, product = data_dir / "s1-slc-gcps-edge/cint16.tif", next(data_dir.glob("safe/*EFA4.zip"))
+    with open_scene(crop) as bare, open_scene(product) as annotated:
+        lines = annotated.readers[0].swaths[0].lines
+        rows = np.flatnonzero(lines >= 0)[::37, None]
+        cols = np.array([1000, 10000, 20000])
+        found = to_cartesian(*bare.geolocation.lonlat(lines[rows] - 100, cols - 450), 0.0)
+        expected = to_cartesian(*annotated.geolocation.lonlat(rows + 0.5, cols + 0.5), 0.0)
+    assert np.linalg.norm(found - expected, axis=-1).max() < 20
+
+
+def test_an_slc_without_its_annotation_is_located_burst_by_burst(tmp_path):
+    layout = Layout(bursts=4, lines=450, samples=40)
+    lines, cols = np.meshgrid([0, 450, 900, 1350, 1799], [0, 20, 39], indexing="ij")
+    table = np.dstack([lines, cols, *layout.place_of(layout.rows("IW1", lines), cols)])
+    gcps = [GroundControlPoint(*point) for point in table.reshape(-1, 4)]
+    path = write(tmp_path / "a.tif", np.ones((1800, 40), "c8"), gcps=gcps, crs="EPSG:4326")
+    at = np.array([10, 440, 460, 1340, 1790])
+    with open_scene(path) as scene:
+        found = scene.geolocation.lonlat(at, 20)
+    expected = layout.place_of(layout.rows("IW1", at), np.full(5, 20))
+    np.testing.assert_allclose(found, expected, atol=1e-5)

@@ -233,4 +233,4 @@ def test_iceyes_own_files(data_dir):
     for path in data_dir.glob("iceye-format/*"):
         with open_scene(path) as scene:
             assert scene.is_complex == ("SLC" in path.name) and scene.read(scene.grid)[1].all()
-            assert scene.geolocation.lonlat(0.5, 0.5) == pytest.approx((-6.2818, 37.417), abs=2e-3)
+            assert scene.geolocation.lonlat(0.5, 0.5) == pytest.approx((-6.2818, 37.417), abs=5e-4)

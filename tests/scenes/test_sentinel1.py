@@ -2,6 +2,7 @@ import functools
 import re
 import shutil
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from io import BytesIO
 from pathlib import Path
@@ -213,6 +214,15 @@ def test_pixels_do_not_depend_on_the_window(speckled, data, which):
     part, part_valid = scene.read(window)
     np.testing.assert_allclose(part[0], amplitude[0][window.slices], rtol=1e-6)
     np.testing.assert_array_equal(part_valid, valid[window.slices])
+
+
+def test_threads_may_read_at_once(speckled, safe):
+    with open_scene(safe) as plain:
+        for scene, (amplitude, _) in [*speckled, (plain, plain.read(plain.grid))]:
+            rows = [Window(0, row, scene.shape[1], 1) for row in range(0, scene.shape[0], 5)]
+            with ThreadPoolExecutor(4) as pool:
+                lines = [each[0] for each in pool.map(scene.read, rows)]
+            np.testing.assert_allclose(np.concatenate(lines, 1), amplitude[:, ::5], rtol=1e-6)
 
 
 def test_complex_samples_are_joined_as_their_amplitudes_are(speckled):

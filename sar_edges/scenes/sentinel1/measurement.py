@@ -4,12 +4,14 @@ import zipfile
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
+from threading import Lock
 from typing import Any
 
 import numpy as np
 
 from sar_edges.errors import InputError
 from sar_edges.scenes.bands import Band
+from sar_edges.scenes.chunks import DECODING_THREADS
 from sar_edges.scenes.conversion import BandChannel
 from sar_edges.scenes.options import ReadOptions
 from sar_edges.scenes.rasters import Raster
@@ -20,6 +22,7 @@ from sar_edges.scenes.vsi import open_bytes
 from sar_edges.window import Window
 
 _CHUNK_ROWS = 16
+_OVERTAKING_READS = 5  # consecutive reads that threads may make in any order
 # Kept beyond the tallest read, for overlapping strips, burst joins, seams and borders.
 _KEPT_ROWS = {4: 448, 2: 1024}  # by the bytes in a sample: an SLC, and a GRD
 
@@ -59,12 +62,17 @@ class _InflatedRows:
         self, raster: Raster, stream: Any, fallback: Callable[[Window], np.ndarray]
     ) -> None:
         self.name, self.shape, self.layout = raster.path, raster.dataset.shape, raster.layouts[0]
-        self.stream = stream
+        self.stream, self.lock = stream, Lock()
+        self.reads = min(DECODING_THREADS.get(), _OVERTAKING_READS)
         self.fallback = fallback
         self.chunks: dict[int, np.ndarray] = {}  # by first row
         self.next_row = self.tallest = 0
 
     def __call__(self, window: Window) -> np.ndarray:
+        with self.lock:
+            return self._read(window)
+
+    def _read(self, window: Window) -> np.ndarray:
         top, stop = window.row - window.row % _CHUNK_ROWS, window.row + window.height
         if top < min(self.chunks, default=self.next_row):
             return self.fallback(window)
@@ -80,7 +88,7 @@ class _InflatedRows:
 
     def _inflate(self, top: int, stop: int) -> None:
         height, width = self.shape
-        oldest = min(top, stop - self.tallest - _KEPT_ROWS[self.layout.dtype.itemsize])
+        oldest = min(top, stop - self.reads * self.tallest - _KEPT_ROWS[self.layout.dtype.itemsize])
         if not self.next_row:
             self.stream.read(self.layout.start)
         # Near the end, go on to it: that is where the checksum is.
