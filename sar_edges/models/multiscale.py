@@ -22,7 +22,7 @@ def at_scales(model: EdgeModel, scales: Sequence[float] = PAPER_SCALES) -> EdgeM
     """
     if not scales or not all(0.1 <= scale <= 4 for scale in scales):
         raise UsageError(f"scales must lie between 0.1 and 4, not {list(scales)}")
-    return EdgeModel(model.spec, model.front_end, _MultiScale(model.network, scales)).eval()
+    return type(model)(model.spec, model.front_end, _MultiScale(model.network, scales)).eval()
 
 
 class _MultiScale(Network):
@@ -33,25 +33,27 @@ class _MultiScale(Network):
         self.alignment = network.alignment
         self.tile_independent = False
 
-    def forward(self, features: Tensor) -> list[Tensor]:
+    def forward(self, features: Tensor, *coarse: Tensor) -> list[Tensor]:
         size = features.shape[2:]
         strengths = []
         for scale in self.scales:
             rows, columns = (max(1, round(each * scale)) for each in size)
             resized = F.interpolate(features, (rows, columns), mode="bilinear")
             padded = F.pad(resized, (0, -columns % self.alignment, 0, -rows % self.alignment))
-            strength = self._strength(padded)[..., :rows, :columns]
+            cells = [side // self.alignment for side in padded.shape[2:]]
+            beside = [F.interpolate(each, cells, mode="bilinear") for each in coarse]
+            strength = self._strength(padded, beside)[..., :rows, :columns]
             strengths.append(F.interpolate(strength, size, mode="bilinear"))
         return list(torch.stack(strengths).mean(0).logit(1e-7).split(1, 1))
 
-    def _strength(self, features: Tensor) -> Tensor:
+    def _strength(self, features: Tensor, coarse: list[Tensor]) -> Tensor:
         """Every map's strength, from overlapping windows if the network has a size of its own."""
         rows, columns = features.shape[2:]
         side = self.network.crop or max(rows, columns)
         total, count = features.new_zeros(()), features.new_zeros(rows, columns)
         for top, left in product(_starts(rows, side), _starts(columns, side)):
             window = (..., slice(top, top + side), slice(left, left + side))
-            strength = torch.cat(self.network(features[window]), 1).float().sigmoid()
+            strength = torch.cat(self.network(features[window], *coarse), 1).float().sigmoid()
             if not total.ndim:
                 total = strength.new_zeros(*strength.shape[:2], rows, columns)
             total[window] += strength
