@@ -14,6 +14,12 @@ class Speckle:
     row_correlation: float = 0.0
     column_correlation: float = 0.0
 
+    @property
+    def looks_per_pixel(self) -> float:
+        """The looks that each pixel adds to a mean over many."""
+        lengths = correlation_length(np.array([self.row_correlation, self.column_correlation]))
+        return self.looks / lengths.prod()
+
 
 def correlation_length(neighbours: float | np.ndarray) -> np.ndarray:
     """The correlation summed over all lags, which is the samples per independent one.

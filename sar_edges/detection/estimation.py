@@ -61,7 +61,9 @@ def measure_speckle(
 ) -> list[tuple[Speckle, Texture | None]]:
     """`estimate_speckle` for each channel, with its texture if it has speckle to compare with."""
     for blocks_per_side in (6, 24):  # look harder where most of the scene is not valid
-        blocks = [scene.read_channels(block) for block in _sample(scene.window, blocks_per_side)]
+        blocks = [
+            scene.read_channels(block) for block in sample_windows(scene.window, blocks_per_side)
+        ]
         cells = [_usable_cells(blocks, channel) for channel in channels]
         if len(blocks) == 1 or max(len(known) for _, known in cells) >= 64 * CELL:
             break
@@ -115,7 +117,7 @@ def channel_independence(scene: "Scene") -> float:
     return (1 - correlation) / (1 + (scene.channels - 1) * correlation)
 
 
-def _sample(window: Window, per_side: int) -> Iterator[Window]:
+def sample_windows(window: Window, per_side: int) -> Iterator[Window]:
     if window.width * window.height <= (per_side * BLOCK) ** 2:
         yield window
         return

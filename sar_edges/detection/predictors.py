@@ -3,6 +3,8 @@
 This module alone knows which kinds of model there are, and what each runs in.
 """
 
+import math
+import operator
 import os
 import threading
 from collections.abc import Callable
@@ -14,7 +16,10 @@ from typing import Any, Protocol
 import numpy as np
 
 from sar_edges.detection.devices import choose_device, free_gpu_memory, say_using_cpu
+from sar_edges.detection.local_ratios import local_ratios
 from sar_edges.detection.settings import Settings
+from sar_edges.detection.whitening import CELL as WHITENING_CELL
+from sar_edges.detection.whitening import Taps, whiten
 from sar_edges.machine import has_bfloat16
 from sar_edges.models.metadata import ModelInfo, model_info
 from sar_edges.models.thresholds import ThresholdTable
@@ -61,21 +66,28 @@ class Predictor:
         return self.predict(samples, known, threads)[:height, :width]
 
 
-def choose_predictor(info: ModelInfo, settings: Settings, pixels: float) -> Predictor:
+def choose_predictor(
+    info: ModelInfo, settings: Settings, pixels: float, taps: Taps | None = None
+) -> Predictor:
     """A model on the device that suits a job. Under `auto`, a GPU must first agree with the CPU."""
     device, exact = choose_device(info, settings.device, pixels), settings.precision == "float32"
-    on_cpu = make_predictor(info, "cpu", exact)
+    on_cpu = make_predictor(info, "cpu", exact, taps)
     if device == "cpu":
         return on_cpu
-    on_gpu = make_predictor(info, device, exact)
+    on_gpu = make_predictor(info, device, exact, taps)
     if settings.device == "auto" and (problem := _disagreement(on_cpu, on_gpu)):
         say_using_cpu(f"{info.name} {problem} on {device}")
         return on_cpu
     return on_gpu
 
 
-def make_predictor(info: ModelInfo, device: str = "cpu", exact: bool = False) -> Predictor:
-    """A model on `cpu` or `cuda:N`. Nothing is loaded until the first tile. `exact` is float32."""
+def make_predictor(
+    info: ModelInfo, device: str = "cpu", exact: bool = False, taps: Taps | None = None
+) -> Predictor:
+    """A model on `cpu` or `cuda:N`. Nothing is loaded until the first tile.
+
+    `exact` is float32. `taps` whiten complex samples, for a model that can use their phase.
+    """
     runtime = cache(partial(_runtime, info, device, exact))
 
     def network(image: np.ndarray, known: np.ndarray, threads: int) -> np.ndarray:
@@ -100,7 +112,31 @@ def make_predictor(info: ModelInfo, device: str = "cpu", exact: bool = False) ->
         blended_side=info.blended_side,
         device_bytes=None if device == "cpu" else free_gpu_memory(device),
     )
+    if info.is_joint:
+        return all_channels(predictor, runtime, taps)
     return predictor if info.is_optical else per_channel(predictor, 2 if info.is_ratio else 1)
+
+
+def all_channels(plain: Predictor, runtime: Callable[[], Runtime], taps: Taps | None) -> Predictor:
+    """Run the joint network's encoder on each channel, and the rest of it once."""
+
+    def inputs(samples: np.ndarray, known: np.ndarray) -> list[np.ndarray]:
+        amplitude = whitened = samples
+        if taps and np.iscomplexobj(samples):
+            amplitude, whitened = whiten(samples, taps)
+        return [each[None] for each in local_ratios(amplitude, known, whitened)]
+
+    def predict(samples: np.ndarray, known: np.ndarray, threads: int) -> np.ndarray:
+        run, sums = partial(runtime().run, threads=threads), []
+        if len(samples) == 1:
+            return runtime().fetch(*run("single", *inputs(samples[0], known[0])[:2]))[0, 0]
+        for channel in zip(samples, known, strict=True):
+            terms = run("terms", *inputs(*channel))
+            sums = list(map(operator.iadd, sums, terms)) or terms
+        return runtime().fetch(*run("from_sums", *sums))[0, 0]
+
+    alignment = math.lcm(plain.alignment, WHITENING_CELL if taps else 1)
+    return replace(plain, predict=predict, alignment=alignment, uses_phase=bool(taps))
 
 
 def per_channel(single: Predictor, power: int) -> Predictor:

@@ -105,14 +105,19 @@ class ThresholdStage:
     false_alarms: float | None = None
     independence: float = 1  # what each channel after the first is worth, from 0 to 1
     texture: Texture | None = None  # the scene's own, if local speckle is to be told from it
+    scale: int = 1  # the side of the blocks that the model takes for pixels
     _known: dict[tuple[Speckle | None, int], np.ndarray] = field(default_factory=dict, repr=False)
 
     alignment = CELL
 
     @property
+    def depths(self) -> tuple[int, ...]:
+        """The table's distances from unknown ground, in the scene's own pixels."""
+        return tuple(depth * self.scale for depth in self.table.depths) if self.table else ()
+
+    @property
     def reach(self) -> int:
-        depths = self.table.depths if self.table else ()
-        return max((estimation.LOCAL_REACH if self.texture else 0, *depths))
+        return max((estimation.LOCAL_REACH if self.texture else 0, *self.depths))
 
     def __call__(self, samples: Any, known: np.ndarray, left: int) -> np.ndarray:
         """A threshold for each square of STEP pixels, in a tile that starts at column `left`.
@@ -122,7 +127,7 @@ class ThresholdStage:
         if self.table is None:
             shape = [-(-size // STEP) for size in known.shape[1:]]
             return np.full(shape, self.zones[0].threshold, np.float32)
-        rings, channels = distance_rings(known, self.table.depths)
+        rings, channels = distance_rings(known, self.depths)
         local = self.texture and estimation.local_speckle(samples, known, self.texture)
         starts = [zone.column for zone in self.zones[1:]]
         zone = np.searchsorted(starts, left + STEP * np.arange(rings.shape[1]), "right")
@@ -171,10 +176,11 @@ def distance_rings(known: np.ndarray, depths: tuple[int, ...]) -> tuple[np.ndarr
         present = ~near[1:-1, 1:-1]
         ring, reached = np.zeros(shape, np.uint8), 0
         for depth in depths:
-            step, reached = depth // STEP - reached, depth // STEP
-            for view in (near, near.T):
-                view[step:] |= view[:-step]
-                view[:-step] |= view[step:]
+            while step := min(depth // STEP - reached, reached + 1):  # a longer one leaves gaps
+                reached += step
+                for view in (near, near.T):
+                    view[step:] |= view[:-step]
+                    view[:-step] |= view[step:]
             ring += ~near[1:-1, 1:-1]
         np.minimum(rings, ring, out=rings, where=present | (count == 1))
         channels += present

@@ -23,6 +23,7 @@ import numpy as np
 import sar_edges
 from sar_edges.errors import ModelError, OutputError
 from sar_edges.files import atomic_output
+from sar_edges.models.eight_bit import quantise
 from sar_edges.models.metadata import ModelInfo, bundled_names, model_info, read_tensors
 from sar_edges.models.spec import ModelSpec
 
@@ -88,7 +89,9 @@ def load_runtime(info: ModelInfo, exact: bool) -> GraphRuntime | None:
         raise ModelError(
             f"the tensors in {info.path} do not fit its metadata; get a fresh copy"
         ) from None
-    # A pass that trades exactness for speed belongs here, unless `exact`.
+    if info.is_joint and not exact:
+        for graph in graphs.values():
+            quantise(graph, openvino())
     return GraphRuntime(graphs)
 
 

@@ -2,7 +2,7 @@
 
 A light encoder runs on each channel. Its features are averaged over the channels, with weights that
 it gives them itself, and the rest of the network runs once. Inputs lie within ±INPUT_RANGE and
-activations within 0..6, so 8-bit arithmetic needs no sample of data.
+activations within 0..ACTIVATION_RANGE, so 8-bit arithmetic needs no sample of data.
 """
 
 from collections.abc import Sequence
@@ -13,6 +13,7 @@ from torch.nn import functional
 
 from sar_edges.models.layers import scaled
 from sar_edges.models.network import Network
+from sar_edges.models.spec import ACTIVATION_RANGE
 
 STRIDE = 4  # of the finest level, from which the head draws blocks of pixels
 ENCODER_WIDTHS = (32, 48, 96)
@@ -28,7 +29,7 @@ def _conv(inputs: int, outputs: int, kernel: int, stride: int = 1, gain: float =
 
 
 def _rectified(features: Tensor) -> Tensor:
-    return functional.relu6(features)
+    return functional.hardtanh(features, 0.0, ACTIVATION_RANGE)
 
 
 class Residual(nn.Module):
@@ -73,9 +74,12 @@ class Joint(Network):
         """The logits of one channel, for which the averaging falls away."""
         return [self._decode(self._encode(ratios, brightness), ())]
 
-    def terms(self, ratios: Tensor, brightness: Tensor, valid: Tensor) -> list[Tensor]:
-        """One channel's share of the sums over channels: weighted features, weights, squares."""
-        terms, known = [], functional.avg_pool2d(valid, STRIDE)
+    def terms(self, ratios: Tensor, brightness: Tensor, known: Tensor) -> list[Tensor]:
+        """One channel's part of the sums over channels: weighted features, weights and squares.
+
+        `known` is the valid share of each block of STRIDE pixels.
+        """
+        terms = []
         for level, features in enumerate(self._encode(ratios, brightness)):
             known = functional.avg_pool2d(known, 2) if level else known
             weight = (self.trust[level](features).float().sigmoid() + 0.01) * (known + 1e-4)

@@ -49,6 +49,11 @@ class ModelInfo:
         return self.spec.architecture == "gr"
 
     @property
+    def is_joint(self) -> bool:
+        """Whether it takes all of a scene's channels at once, and their phase."""
+        return self.spec.architecture == "joint"
+
+    @property
     def is_optical(self) -> bool:
         return self.spec.front_end == "optical"
 

@@ -10,7 +10,7 @@ from torch.nn import functional
 from sar_edges.errors import ModelError
 from sar_edges.models.architectures import ARCHITECTURES
 from sar_edges.models.front_ends import FRONT_ENDS, FrontEnd, GradientByRatio
-from sar_edges.models.joint import Joint
+from sar_edges.models.joint import STRIDE, Joint
 from sar_edges.models.network import Network
 from sar_edges.models.spec import DEFAULT_ALPHA, ModelSpec
 from sar_edges.models.thresholds import ThresholdTable
@@ -95,7 +95,8 @@ class JointModel(EdgeModel):
         if channels == 1:
             fused = self.network(*self._inputs(*planes))[-1]
         else:
-            sums = [each.unflatten(0, (count, channels)).sum(1) for each in self.terms(*planes)]
+            terms = self.terms(*self._inputs(*planes), functional.avg_pool2d(planes[1], STRIDE))
+            sums = [each.unflatten(0, (count, channels)).sum(1) for each in terms]
             fused = self.network.from_sums(sums)
         return [fused[..., :height, :width]]
 
@@ -104,9 +105,18 @@ class JointModel(EdgeModel):
     ) -> Tensor:
         return torch.sigmoid(self.logits(image, valid, whitened)[-1].float())
 
-    def terms(self, image: Tensor, valid: Tensor, whitened: Tensor) -> list[Tensor]:
-        """What one channel of an aligned size adds to the sums that `from_sums` takes."""
-        return self.network.terms(*self._inputs(image, valid, whitened), valid)
+    def graph_inputs(self, image: Tensor, valid: Tensor) -> dict[str, tuple[Tensor, ...]]:
+        """Detection has a faster front end of its own, so these graphs start after it."""
+        inputs = (*self._inputs(image, valid, image), functional.avg_pool2d(valid, STRIDE))
+        return {"single": inputs[:2], "terms": inputs, "from_sums": tuple(self.terms(*inputs))}
+
+    def single(self, ratios: Tensor, brightness: Tensor) -> Tensor:
+        """The strength of one channel, from what the front end makes of it."""
+        return torch.sigmoid(self.network(ratios, brightness)[-1].float())
+
+    def terms(self, ratios: Tensor, brightness: Tensor, known: Tensor) -> list[Tensor]:
+        """What one of several channels adds to the sums that `from_sums` takes."""
+        return self.network.terms(ratios, brightness, known)
 
     def from_sums(self, *sums: Tensor) -> Tensor:
         """The strength, from the `terms` of all the channels added up."""

@@ -10,6 +10,7 @@ DEFAULT_ALPHA = 4.0
 # The means of two half-windows differ by at most this log ratio, so that zeros stay finite.
 MAX_LOG_RATIO = 9.0
 INPUT_RANGE = 4.0  # the joint network's inputs lie within this of 0
+ACTIVATION_RANGE = 6.0  # and its activations from 0 to this
 
 
 @dataclass(frozen=True)

@@ -27,9 +27,10 @@ def draw_dates(ground: Ground, channels: int, dice: Canvas) -> Dates:
         return Dates(decibels * gains, points**gains, steps * gains, gains)
 
     uneven = dice.chance(0.7 / channels**0.5, (1, 1, 1))
+    gains = gains * channels ** dice.uniform(-0.35, 0, (1, 1, 1))  # stacks are for faint edges
     gains = gains * (1 - uneven * dice.uniform(-0.6, 1.4, each).clamp(0, 1))
     # From fields that never change, to fields with new crops on every date.
-    novelty = dice.uniform(-0.6, 1.5, (1, 1, 1)).clamp(0, 1)
+    novelty = dice.uniform(-0.6, 1.8, (1, 1, 1)).clamp(0, 1)
     levels = ground.levels[:, None]
     fresh = dice.normal((channels, FIELDS, 1)) * levels.std(2, keepdim=True)
     changes = levels * ((1 - novelty**2).sqrt() - 1) + novelty * fresh
@@ -43,7 +44,7 @@ def draw_dates(ground: Ground, channels: int, dice: Canvas) -> Dates:
 
     weather = Canvas(dice.count * channels, dice.size, dice.generator)
     damp = weather.field(weather.log_uniform(8, 200), 3.5, stretch=4).view_as(change)
-    damp = damp * dice.uniform(-0.6, 0.6, (1, 1, 1)).clamp_min(0) * (1 + ground.by_water[:, None])
+    damp = damp * dice.uniform(-0.6, 0.5, (1, 1, 1)).clamp_min(0) * (1 + ground.by_water[:, None])
     return Dates(
         (ground.decibels[:, None] + change) * gains + damp,
         ground.points[:, None] ** gains.clamp_min(0.5) * gains.clamp_max(1),

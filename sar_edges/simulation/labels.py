@@ -20,7 +20,8 @@ def draw_labels(
     """Labels in 0..1 of shape (count, H, W), for the ground itself or for several dates of it."""
     profile, contrast, broad = edge_contrasts(ground, dates)
     # The less speckle, the more fine detail counts.
-    share = style.broad_share / looks ** (0.45 + style.sharpening)
+    channels = 1 if dates is None else dates.steps.shape[1]
+    share = style.broad_share / (looks * channels) ** (0.45 + style.sharpening)
     worth = style.land_label * (1 - share + share * (1 - torch.exp(-broad / BROAD_FULL_CONTRAST)))
     worth = worth * (1 + ground.by_water * (1 / max(style.land_label, 1e-6) - 1))
     worth = worth + ground.by_buildings * (style.building_label - worth)

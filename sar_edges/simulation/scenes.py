@@ -23,6 +23,7 @@ PARCELS = 6
 MAX_DETAILED = 10
 MAX_STACKS = 24
 MAX_CHANNELS = 20
+MIRRORS = ((2, 3), (2,), (3,))
 
 
 class Scenes(NamedTuple):
@@ -40,8 +41,8 @@ class SceneSampler:
     Scenes are made for many steps at once and shuffled, so that each batch mixes sensors.
     `detailed` more grounds, beside the usual five, are strewn with parcels and seen only at many
     looks. Each ground is also imaged `stacks` times in several channels; such a batch holds fewer
-    scenes. `phase` is the share of single-look images that keep their phase. Other options are
-    those of `Style`.
+    scenes. `phase` is the share of single-look images that keep their phase. Each batch comes
+    again in up to 3 `mirrors`, which spares a CPU. Other options are those of `Style`.
     """
 
     def __init__(
@@ -52,6 +53,7 @@ class SceneSampler:
         detailed: int = 0,
         stacks: int = 0,
         phase: float = 0.0,
+        mirrors: int = 0,
         **options: Any,
     ) -> None:
         self.crop, self.device, self.seed = crop, torch.device(device), seed
@@ -60,25 +62,31 @@ class SceneSampler:
             for name, count, most in (
                 ("detailed", detailed, MAX_DETAILED),
                 ("stacks", stacks, MAX_STACKS),
+                ("mirrors", mirrors, len(MIRRORS)),
             ):
                 if count not in range(most + 1):
                     raise ValueError(f"{name} must be a whole number up to {most}")
             if not 0 <= phase <= 1:
                 raise ValueError("phase must lie in 0..1")
         except (TypeError, ValueError) as error:
-            known = ", ".join([*vars(Style()), "detailed", "stacks", "phase"])
+            known = ", ".join([*vars(Style()), "detailed", "stacks", "phase", "mirrors"])
             raise RecipeError(f"procedural scenes take the options {known}: {error}") from error
-        self.stacks, self.phase = int(stacks), phase
+        self.stacks, self.phase, self.mirrors = int(stacks), phase, MIRRORS[: int(mirrors)]
         self.kinds = [(each, 0) for each in SQUEEZES] + [((1.0, 1.0), PARCELS)] * int(detailed)
-        self.round = len(self.kinds) * (VIEWS + self.stacks)  # the batches that are made at once
-        self._round: tuple[int, int] | None = None
-        self._batches: list[Scenes] = []
+        # The batches from one making of scenes to the next.
+        self.round = len(self.kinds) * (VIEWS + self.stacks) * (1 + len(self.mirrors))
+        self._drawn: dict[tuple[int, int], list[Scenes]] = {}
 
     def batch(self, step: int, size: int) -> Scenes:
         number, place = divmod(step, self.round)
-        if self._round != (number, size):
-            self._round, self._batches = (number, size), self._draw_round(number, size)
-        return self._batches[place]
+        place, age = divmod(place, 1 + len(self.mirrors))
+        # Mirror images are of earlier rounds, or a network would learn a few grounds by heart.
+        if (key := (number - age, size)) not in self._drawn:
+            kept = [(number - each, size) for each in range(1 + len(self.mirrors))]
+            self._drawn = {each: self._drawn[each] for each in kept if each in self._drawn}
+            self._drawn[key] = self._draw_round(*key)
+        batch = self._drawn[key][place]
+        return Scenes(*(plane.flip(self.mirrors[age - 1]) for plane in batch)) if age else batch
 
     def _draw_round(self, number: int, size: int) -> list[Scenes]:
         random = Random(f"{self.seed}/{number}")
@@ -100,7 +108,11 @@ class SceneSampler:
                     singles.append(self._view(ground, 1, sensor, random, generator))
                     continue
                 channels = round(1.5 * (MAX_CHANNELS / 1.5) ** random.random())
-                part = ground.part(shuffled(size)[: math.ceil(size / channels**0.7)])
+                # Farmland comes first, since that is where dates tell the most.
+                order = (ground.farmed.mean((1, 2)) + shuffled(size) / size).argsort(
+                    descending=True
+                )
+                part = ground.part(order[: math.ceil(size / channels**0.65)])
                 stacks.append(self._view(part, channels, sensor, random, generator))
         planes = [torch.cat(parts) for parts in zip(*singles, strict=True)]
         batches = stacks + [

@@ -1,0 +1,82 @@
+"""Working at a scene's true resolution, where its pixels are much smaller than its speckle.
+
+A model would take the grains of enlarged speckle for ground. It is run on averaged blocks of
+pixels instead, and its strength is enlarged again.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from sar_edges.detection.predictors import Predictor
+from sar_edges.scenes.kernels import average_intensity
+from sar_edges.speckle import Speckle, correlation_length
+
+Block = tuple[int, int]  # rows and columns
+PIXEL: Block = (1, 1)
+MAX_SIDE = 16
+# Lengths of the speckle's correlation, in pixels. Blocks grow until it is less than the first.
+RESOLVED_LENGTH = 3.3
+TABULATED_LENGTH = 6.0  # the longest for which thresholds are known
+FEW_LOOKS = 3  # with more, filters and texture lengthen the correlation too, but edges are sharp
+MAX_LOOKS = 50  # past them, what correlates is more likely the ground
+
+
+def resolution_block(speckle_at: Callable[[Block], Speckle], eager: bool) -> Block:
+    """The block to average. `speckle_at` measures the speckle of the scene's averaged blocks.
+
+    A model that is not `eager` keeps the scene's own pixels for as long as it has thresholds.
+    """
+    finest = speckle = speckle_at(PIXEL)
+    longest = RESOLVED_LENGTH if eager and finest.looks < FEW_LOOKS else TABULATED_LENGTH
+    if max(_lengths(finest)) < longest or finest.looks > MAX_LOOKS:
+        return PIXEL
+    block = np.array(PIXEL)
+    while (long := _lengths(speckle) >= RESOLVED_LENGTH).any():
+        block = block * (1 + long)
+        if block.max() > MAX_SIDE:
+            return PIXEL
+        speckle = speckle_at(tuple(block.tolist()))
+    # Averaging never roughens speckle, but smooth ground looks rougher at each coarser scale.
+    return tuple(block.tolist()) if speckle.looks > finest.looks / 3 else PIXEL
+
+
+def _lengths(speckle: Speckle) -> np.ndarray:
+    return correlation_length(np.array([speckle.row_correlation, speckle.column_correlation]))
+
+
+def on_blocks(inner: Predictor, block: Block) -> Predictor:
+    """The predictor that runs `inner` on averaged blocks, whose sides are powers of two."""
+    if block == PIXEL:
+        return inner
+
+    def predict(samples: np.ndarray, known: np.ndarray, threads: int) -> np.ndarray:
+        channels = [
+            average_intensity(np.ascontiguousarray(amplitude), np.ascontiguousarray(valid), *block)
+            for amplitude, valid in zip(samples, known, strict=True)
+        ]
+        strength = inner(*map(np.stack, zip(*channels, strict=True)), threads)  # type: ignore[call-arg]
+        for axis in (1, 0):
+            for _ in range(block[axis].bit_length() - 1):
+                strength = _doubled(strength.swapaxes(0, axis)).swapaxes(0, axis)
+        return strength
+
+    side = max(block)
+    return replace(
+        inner,
+        predict=predict,
+        margin=(inner.margin + 2) * side,
+        alignment=inner.alignment * side,
+        pixel_bytes=inner.pixel_bytes // (block[0] * block[1]) + 12,
+        uses_phase=False,
+        blended_side=inner.blended_side and inner.blended_side * side,
+    )
+
+
+def _doubled(rows: np.ndarray) -> np.ndarray:
+    """Twice as many rows. Done again, it rounds a ridge's crest, so that lines are not stepped."""
+    padded = np.concatenate([rows[:1], rows, rows[-1:]])
+    doubled = np.empty((2 * len(rows), rows.shape[1]), np.float32)
+    doubled[::2], doubled[1::2] = (0.75 * rows + 0.25 * each for each in (padded[:-2], padded[2:]))
+    return doubled
