@@ -131,7 +131,10 @@ def test_each_row_is_read_once_from_the_top():
         rows.extend(range(window.row, window.row + window.height))
         return flat(window)
 
-    strips = list(detect_strips(made_scene((1500, 90), read), Settings("gr", threshold=0.3)))
+    scene, settings = made_scene((1500, 90), read), Settings("gr", threshold=0.3)
+    plan = make_plan(scene, settings)  # which reads a sample of a fixed size
+    rows.clear()
+    strips = list(detect_strips(scene, settings, plan=plan))
     assert rows == list(range(1500))
     assert [strip.row for strip in strips] == [0, *np.cumsum([s.height for s in strips])[:-1]]
 
