@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from sar_edges.detection.job import JobOptions, Output, output_paths
+from sar_edges.detection.job import JobOptions, Output, Paths, as_list, output_paths
 from sar_edges.errors import TooLargeError, UsageError
 from sar_edges.extras import explaining_extras
 from sar_edges.files import publishing
@@ -71,25 +71,26 @@ class Maps(ABC):
             resources=ExitStack(),
         )
 
-    def save(self, *paths: str | os.PathLike[str], **options: Any) -> None:
+    def save(self, *paths: Paths, **options: Any) -> None:
         """Write the files that the command would: .tif, .gpkg, .geojson or .png.
 
         The options are the command's for writing, such as `overwrite` and `crs`.
         """
         job, scene = self._writing(options), self._scene
-        roles = output_paths(paths, None, job)
+        roles = output_paths([each for path in paths for each in as_list(path)], None, job)
         with publishing(roles, scene.files, overwrite=job.writing.overwrite) as partials:
             self._write(job, [job.output(path, scene, self._plan) for path in partials])
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the picture on Matplotlib axes, in map coordinates if the grid is north-up."""
         from matplotlib import pyplot
+        from PIL import Image
 
         from sar_edges.outputs.backdrop import picture_shape
 
         with TemporaryDirectory() as folder:
             self.save(Path(folder, "picture.png"))
-            whole = pyplot.imread(Path(folder, "picture.png"))
+            whole = np.array(Image.open(Path(folder, "picture.png")))
         down, across = picture_shape(self._scene.window.shape, self._scene.spacing)
         picture, legend = whole[:down, :across], whole[down:]
         (rows, columns), grid = self._scene.window.shape, self.transform
@@ -101,9 +102,9 @@ class Maps(ABC):
             extent = -0.5, columns - 0.5, rows - 0.5, -0.5
             ax.set(xlabel="column", ylabel="row")
         width, height = abs(extent[1] - extent[0]), abs(extent[3] - extent[2])
-        ax.imshow(
-            picture, extent=extent, aspect=picture.shape[0] / picture.shape[1] * width / height
-        )
+        room = ax.get_window_extent()
+        picture = with_bold_lines(picture, max(across / room.width, down / room.height))
+        ax.imshow(picture, extent=extent, aspect=down / across * width / height)
         if legend.size:
             below = ax.inset_axes((0, -0.28, 1, 0.2))
             below.imshow(legend)
@@ -140,6 +141,17 @@ class Maps(ABC):
         if self._template is None:
             return values
         return self._template.copy(data=values).rename(name).transpose(*self._dims)
+
+
+def with_bold_lines(picture: np.ndarray, reduction: float) -> np.ndarray:
+    """Widen coloured lines on grey, which would fade away when the picture is shown smaller."""
+    from scipy import ndimage
+
+    coloured = np.ptp(picture[..., :3], axis=2) > 8
+    if not 0 < coloured.mean() < 0.25:  # no lines, or filled regions
+        return picture
+    distance, nearest = ndimage.distance_transform_edt(~coloured, return_indices=True)
+    return np.where(distance[..., None] <= 0.6 * reduction, picture[*nearest], picture)
 
 
 def _closed(*_: object) -> NoReturn:

@@ -1,6 +1,6 @@
 """Redraw the pictures of the README and the guides, by running the commands on their pages.
 
-    python -m scripts.draw_pictures [PICTURE...]
+python -m scripts.draw_pictures [PICTURE...]
 """
 
 import math
@@ -11,8 +11,8 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
-from scipy import ndimage
 
+from sar_edges.maps import with_bold_lines
 from tests.manual_kit import ROOT, lay_out_clone, run_examples
 
 # For each picture: its page, and the caption of each file from that page that it shows.
@@ -48,12 +48,8 @@ MAX_BYTES = 150_000
 
 
 def reduced(image: Image.Image, width: int) -> Image.Image:
-    """Coloured lines on grey are widened first, or they would fade away."""
-    pixels, factor = np.array(image), image.width / width
-    coloured = np.ptp(pixels, axis=2) > 8
-    if coloured.mean() < 0.15:
-        distance, nearest = ndimage.distance_transform_edt(~coloured, return_indices=True)
-        pixels = np.where(distance[..., None] <= 0.6 * factor, pixels[*nearest], pixels)
+    factor = image.width / width
+    pixels = with_bold_lines(np.array(image), factor)
     size = width, math.ceil(image.height / factor)
     return Image.fromarray(pixels).resize(size, Image.Resampling.BILINEAR)
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import rasterio
 from batch_kit import UTM, contents, write_scene
+from manual_kit import ROOT
 from rasterio.control import GroundControlPoint
 
 import sar_edges
@@ -13,6 +14,7 @@ from sar_edges import maps
 from sar_edges.errors import OutputError, UsageError
 
 KINDS = ("tif", "gpkg", "geojson", "png")
+DEM_GRID = rasterio.Affine(0.1, 0, 2.3, 0, -0.1, 55.5)
 
 
 @pytest.fixture(autouse=True)
@@ -104,6 +106,16 @@ def test_a_loaded_model_runs_with_the_weights_that_it_holds(scene):
     assert np.ptp(sar_edges.detect(scene, model, precision="float32").strength) < 1e-6
     with pytest.raises(UsageError, match="save the loaded model"):
         sar_edges.detect_batch(scene, "out", model=model)
+
+
+def test_lines_on_a_dem_can_be_saved_after_the_product_is_closed(cli):
+    with rasterio.open("dem.tif", "w", "GTiff", 9, 9, 1, "EPSG:4326", DEM_GRID, "int16") as dem:
+        dem.write(np.full((9, 9), 300, np.int16), 1)
+    product = ROOT / "data/coast.zip"
+    terrain = ("--dem", "dem.tif", "--dem-datum", "ellipsoid")
+    cli("detect", product, "-o", "command/e.gpkg", "--model", "gr", *terrain)
+    sar_edges.detect(product, "gr", dem="dem.tif", dem_datum="ellipsoid").save("saved/e.gpkg")
+    assert contents(Path("saved")) == contents(Path("command")) != {}
 
 
 def test_a_result_can_leave_its_process(scene):
