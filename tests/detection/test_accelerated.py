@@ -61,7 +61,7 @@ def test_under_auto_a_gpu_must_agree_with_the_cpu(fault, message, driver, monkey
     faulty = replace(good, predict=lambda *tile: fault(good.predict(*tile)))
     monkeypatch.setattr(predictors, "choose_device", lambda *_: "cuda:0")
     monkeypatch.setattr(
-        predictors, "make_predictor", lambda _, d, *_: good if d == "cpu" else faulty
+        predictors, "make_predictor", lambda _, device, *rest: good if device == "cpu" else faulty
     )
     assert predictors.choose_predictor(INFO, Settings(), 1e9) is (good if message else faulty)
     assert message in capsys.readouterr().err
