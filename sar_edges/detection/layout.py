@@ -5,14 +5,15 @@ from dataclasses import dataclass
 
 from sar_edges.detection.predictors import Predictor
 from sar_edges.detection.tiling import Axis, Span, round_up
+from sar_edges.linking import LINK_REACH
 from sar_edges.machine import free_memory
 
 MIB = 2**20
-# For the rows in flight and two cores' tiles. A larger one is taken only if margins waste too much.
-BUDGETS = tuple(size * MIB for size in (360, 600, 1400, 3000))
-WASTES = (1.6, 3.0, 2.5)  # the most pixels computed for each one given, at all but the last budget
+# The memory for the rows in flight and two cores' tiles, and the most pixels that may be computed
+# for each one given. The next is taken if margins would waste more.
+BUDGETS = ((350 * MIB, 1.7), (500 * MIB, 3.0), (1400 * MIB, 2.5), (3000 * MIB, math.inf))
 CORE_BYTES = 96 * MIB  # for each further core
-TILE_BYTES = 24  # for a pixel of a tile, on top of its samples and the predictor's own
+TILE_BYTES = 12  # for a pixel of a tile, on top of its samples and the predictor's own
 AMPLE_WASTE = 1.12  # smaller tiles stay in the cache, and share the work more evenly
 TILE_PIXELS = 4_000_000  # the most, unless the margin is long
 
@@ -40,7 +41,7 @@ class Layout:
         height, width = (
             max(span.stop - span.start for span in spans) for spans in (self.rows, self.columns)
         )
-        return height * (self.columns[-1].stop - self.columns[0].start + 2 * self.workers * width)
+        return height * (self.columns[-1].stop - self.columns[0].start + (self.workers + 1) * width)
 
 
 def lay_out(
@@ -62,9 +63,11 @@ def lay_out(
             max(tile or predictor.blended_side - 2 * margin - overlap, overlap), alignment
         )
         down, across = (axis.overlapping(side, overlap, margin, alignment) for axis in area)
-        return _shared(down, across, min(threads, BUDGETS[1] // _bytes(predictor, side)), threads)
+        return _shared(
+            down, across, min(threads, BUDGETS[1][0] // _bytes(predictor, side)), threads
+        )
     on_host = 0 if predictor.device_bytes else predictor.pixel_bytes
-    tile_bytes = on_host + TILE_BYTES + 3 * sample_bytes
+    tile_bytes = on_host + TILE_BYTES + 4 * sample_bytes
     most = max(TILE_PIXELS, (8 * margin) ** 2)
     if predictor.device_bytes:  # the rest is for cuDNN, and for what stays there between graphs
         most = min(predictor.device_bytes // (3 * predictor.pixel_bytes), most)
@@ -72,12 +75,10 @@ def lay_out(
 
     def best(memory: int, workers: int) -> Layout:
         shapes = []
-        for height in {round(least * 1.15**step) for step in range(32)}:
+        for height in {round(least * 1.1**step) for step in range(48)}:
             height = min(height, cheap, len(rows))
-            band = ((height + 2 * margin + 64) * sample_bytes + height * result_bytes) * len(
-                columns
-            )
-            pixels = min((memory - band) // (workers * tile_bytes), most)
+            band = (height + 2 * margin) * sample_bytes + (height + 2 * LINK_REACH) * result_bytes
+            pixels = min((memory - band * len(columns)) // (workers * tile_bytes), most)
             if (width := min(pixels // (height + 2 * margin) - 2 * margin, 2 * cheap)) >= least:
                 shapes.append((height, width))
         height, width = min(
@@ -89,8 +90,8 @@ def lay_out(
         return _shared(down, across, workers, threads)
 
     small = len(rows) * len(columns) < 2**18
-    allowed = BUDGETS[0] if small else free_memory() // 2
-    for budget, waste in zip(BUDGETS, (*WASTES, math.inf), strict=True):
+    allowed = BUDGETS[0][0] if small else free_memory() // 2
+    for budget, waste in BUDGETS:
         memory = min(budget + max(threads - 2, 0) * CORE_BYTES, allowed)
         # One thread to a tile is fastest, until tiles are so small that they are mostly margin.
         workers = min(max(memory // (2 * tile_bytes * (6 * least) ** 2), 1), threads)

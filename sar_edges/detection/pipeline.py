@@ -5,9 +5,10 @@ their thresholds, which leaves two bytes a pixel. The second links the ridges in
 has its own margin, so the long reach of linking does not widen the predictor's tiles.
 """
 
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Sequence
 from contextlib import closing
 from dataclasses import replace
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -16,9 +17,9 @@ from sar_edges.detection.blending import blend
 from sar_edges.detection.layout import Layout, lay_out
 from sar_edges.detection.plan import Plan, make_plan
 from sar_edges.detection.settings import Settings
-from sar_edges.detection.streaming import Block, cut, map_tiles
+from sar_edges.detection.streaming import Block, Int16Pairs, map_tiles
 from sar_edges.detection.tiles import TileWork
-from sar_edges.detection.tiling import Axis
+from sar_edges.detection.tiling import Axis, Span
 from sar_edges.errors import UsageError
 from sar_edges.linking import LINK_REACH
 from sar_edges.machine import count_cores
@@ -29,8 +30,8 @@ from sar_edges.window import Window
 if TYPE_CHECKING:
     from sar_edges.scenes import Scene
 
-READ_BYTES = 16 * 2**20  # in one read, unless that would be fewer than 16 rows or more than 512
-STRIP_PIXELS = 6_000_000  # in a strip, unless that would be fewer than 128 rows or more than 512
+READ_BYTES = 8 * 2**20  # in one read, unless that would be fewer than 16 rows or more than 512
+STRIP_PIXELS = 6_000_000  # in a strip, unless that would be fewer than 192 rows or more than 640
 BLOCK_COLUMNS = 2048
 MAX_READERS = 4
 THREADED_PIXELS = 2**19  # smaller jobs are done sooner than threads start
@@ -66,9 +67,11 @@ def detect_strips(
     work = TileWork(predictor, plan.thresholds, scene.shape, kept)
     threads = settings.threads or count_cores()
     area = down.grown(LINK_REACH), across.grown(LINK_REACH)
+    layout = _layout(scene, work, area, settings.tile, threads)
+    bands = [] if predictor.blended_side else [span.stop for span in layout.rows]
     with (
-        closing(_graded(scene, work, area, settings.tile, threads)) as graded,
-        closing(_linked(graded, work, (down, across), threads)) as strips,
+        closing(_graded(scene, replace(work, threads=layout.threads), area, layout)) as graded,
+        closing(_linked(graded, work, (down, across), threads, bands)) as strips,
     ):
         for place, planes in strips:
             yield Strip(place.row - window.row, **planes)
@@ -95,25 +98,36 @@ def redraw(whole: Strip, scene: "Scene", plan: Plan, settings: Settings) -> tupl
     return plan, np.concatenate(strips)
 
 
-def _graded(
-    scene: "Scene", work: TileWork, area: Area, tile: int | None, threads: int
-) -> Generator[Block, None, None]:
-    """The first pass: `levels`, `grades` and the planes that are to be kept."""
-    phase, blended = work.predictor.uses_phase and scene.is_complex, work.predictor.blended_side
-    sample_bytes = (8 if phase else 4) * scene.channels
-    layout = lay_out(
+def _sample_bytes(scene: "Scene", work: TileWork) -> int:
+    """What a pixel's samples take while they wait for their tiles."""
+    wide = work.predictor.uses_phase and scene.is_complex and not scene.is_complex_int16
+    return (8 if wide else 4) * scene.channels
+
+
+def _layout(scene: "Scene", work: TileWork, area: Area, tile: int | None, threads: int) -> Layout:
+    margin = work.predictor.margin + work.rim
+    if work.predictor.blended_side:  # the later stages get their context from the blended rows
+        margin, area = work.predictor.margin, (area[0].grown(work.reach), area[1].grown(work.reach))
+    return lay_out(
         work.predictor,
-        work.predictor.margin + (0 if blended else work.rim),
-        (area[0].grown(work.reach), area[1].grown(work.reach)) if blended else area,
+        margin,
+        area,
         tile=tile,
         threads=threads,
-        sample_bytes=sample_bytes,
-        result_bytes=3 + 6 * sum(scene.channels if n == "channels" else 1 for n in work.kept),
+        sample_bytes=_sample_bytes(scene, work),
+        result_bytes=2 + 4 * sum(scene.channels if n == "channels" else 1 for n in work.kept),
     )
-    work, spans = replace(work, threads=layout.threads), (layout.rows, layout.columns)
-    workers = layout.workers if threads > 1 and len(spans[0]) * len(spans[1]) > 1 else 0
-    with closing(_read(scene, layout, work.reach, phase, sample_bytes, workers)) as blocks:
-        if not blended:
+
+
+def _graded(
+    scene: "Scene", work: TileWork, area: Area, layout: Layout
+) -> Generator[Block, None, None]:
+    """The first pass: `levels`, `grades` and the planes that are to be kept."""
+    spans = layout.rows, layout.columns
+    alone = layout.workers * layout.threads == 1 or len(layout.rows) * len(layout.columns) == 1
+    workers = 0 if alone else layout.workers
+    with closing(_read(scene, work, layout, workers)) as blocks:
+        if not work.predictor.blended_side:
             yield from map_tiles(work.grade, blocks, *spans, workers, layout.backlog, work.reach)
             return
         with closing(map_tiles(work.predict, blocks, *spans, workers, layout.backlog)) as tiles:
@@ -130,12 +144,19 @@ def _grade_strength(
 
 
 def _linked(
-    graded: Iterable[Block], work: TileWork, area: Area, threads: int
+    graded: Iterable[Block], work: TileWork, area: Area, threads: int, bands: Sequence[int] = ()
 ) -> Generator[Block, None, None]:
-    """The second pass: strips of edges, as wide as the area."""
+    """The second pass: strips of edges, as wide as the area.
+
+    `bands` are the rows at which the graded blocks end. A strip ends just within reach of each, so
+    that little of a band waits for the next.
+    """
     down, across = area
-    height = min(max(STRIP_PIXELS // (len(across) * (1 + len(work.kept))), 128), 512)
-    spans = down.split(height, LINK_REACH), across.split(len(across), LINK_REACH)
+    height = min(max(STRIP_PIXELS // (len(across) * (1 + len(work.kept))), 192), 640)
+    cuts = [row - LINK_REACH for row in bands[:-1] if down.start < row - LINK_REACH < down.stop]
+    parts = (Axis(*ends, down.size) for ends in pairwise([down.start, *cuts, down.stop]))
+    rows = [span for part in parts for span in part.split(height, LINK_REACH)]
+    spans = rows, across.split(len(across), LINK_REACH)
     workers = -(-threads // 4) if threads > 1 and len(down) * len(across) > THREADED_PIXELS else 0
     with closing(
         map_tiles(work.link, graded, *spans, workers, workers * height * len(across))
@@ -145,17 +166,24 @@ def _linked(
 
 
 def _read(
-    scene: "Scene", layout: Layout, reach: int, phase: bool, sample_bytes: int, workers: int
+    scene: "Scene", work: TileWork, layout: Layout, workers: int
 ) -> Generator[Block, None, None]:
-    """The pixels within `reach` of the tiles. Tall bands come in blocks, to be freed one by one."""
-    down, across = (
-        Axis(spans[0].low, spans[-1].high, size).grown(reach)
-        for spans, size in zip((layout.rows, layout.columns), scene.shape, strict=True)
+    """The pixels that the tiles need. Tall bands come in blocks, to be freed one by one."""
+
+    def needed(spans: list[Span], size: int) -> Axis:
+        near = Axis(spans[0].start, spans[-1].stop, size).grown(work.reach)
+        return Axis(min(spans[0].low, near.start), max(spans[-1].high, near.stop), size)
+
+    down, across = needed(layout.rows, scene.shape[0]), needed(layout.columns, scene.shape[1])
+    phase, height = (
+        work.predictor.uses_phase,
+        READ_BYTES // (_sample_bytes(scene, work) * len(across)),
     )
-    rows = down.split(min(max(READ_BYTES // (sample_bytes * len(across)), 16), 512), 0)
+    rows = down.split(min(max(height, 16), 512), 0)
     windows = [Window(across.start, top, len(across), bottom - top) for top, bottom, _, _ in rows]
-    tall = len(rows) >= 4 * len(layout.rows)
-    columns = across.split(BLOCK_COLUMNS if tall else len(across), 0)
+    packed = phase and scene.is_complex and scene.is_complex_int16 and len(layout.rows) > 1
+    tall = packed or len(rows) >= 4 * len(layout.rows) > 4
+    columns = across.split(BLOCK_COLUMNS, 0)
 
     def read(window: Window) -> Block:
         samples, known = scene.read_channels(window, phase)
@@ -163,14 +191,18 @@ def _read(
 
     def split(source: Window | Block) -> list[Block]:
         whole, blocks = read(source) if isinstance(source, Window) else source, []
-        for left, right, _, _ in columns:
+        for left, right, _, _ in columns if tall else ():
             window = whole.window._replace(col=left, width=right - left)
-            samples, known = (cut([whole], window, name) for name in ("samples", "known"))
-            known = np.broadcast_to(True, known.shape) if known.all() else known  # takes no memory
-            blocks.append(Block(window, {"samples": samples, "known": known}))
-        return blocks
+            part = window.within(whole.window).slices
+            samples, known = (whole.planes[name][:, *part] for name in ("samples", "known"))
+            planes = {
+                "samples": Int16Pairs.of(samples) if packed else samples.copy(),
+                "known": np.broadcast_to(True, known.shape) if known.all() else known.copy(),
+            }
+            blocks.append(Block(window, planes))
+        return blocks or [whole]
 
-    sources = windows if getattr(scene, "concurrent", False) else map(read, windows)
+    sources = windows if scene.concurrent else map(read, windows)
     readers = min(-(-workers // 4), MAX_READERS)
     for blocks in in_threads(split, sources, readers) if readers else map(split, sources):
         yield from blocks

@@ -60,7 +60,11 @@ def scene_of_bands(
     summary += f" ({evidence})" * bool(evidence)
     details |= {"bidx": [number for layer in layers for number in layer.numbers], "scale": scale}
     is_complex = all(layer.band.is_complex for layer in layers)
-    return Scene(name, bands[0].shape, readers, summary, is_complex=is_complex, details=details)
+    scene = Scene(name, bands[0].shape, readers, summary, is_complex=is_complex, details=details)
+    scene.is_complex_int16 = all(
+        layer.band.is_integer and layer.band.dtype.itemsize <= 4 for layer in layers
+    )
+    return scene
 
 
 def choose_polarisations(name: str, present: Sequence[str], wanted: Sequence[str]) -> list[str]:

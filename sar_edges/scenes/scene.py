@@ -53,6 +53,7 @@ class Scene:
     speckle_zones: tuple[tuple[int, Speckle], ...] = ()  # by first column; () where unknown
     is_complex: bool = False  # whether every channel has its phase
     concurrent: bool = False  # whether several threads may read at once
+    is_complex_int16: bool = False  # whether its complex samples are, as a rule, pairs of int16
     unit_amplitudes: Sequence[Channel] = ()  # for each channel, how a sigma nought of 1 would read
     files: tuple[str, ...] = ()
     start_time: datetime | None = None  # UTC

@@ -41,6 +41,7 @@ def stacked(dates: Sequence[Scene]) -> Scene:
         first,
         readers=readers,
         is_complex=all(date.is_complex for date in dates),
+        is_complex_int16=all(date.is_complex_int16 for date in dates),
         unit_amplitudes=units if len(units) == len(readers) else (),
         summary=f"a stack of {len(dates)} dates, the first {dates[0].summary}",
         files=tuple(name for date in dates for name in date.files),

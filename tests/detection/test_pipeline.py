@@ -11,7 +11,8 @@ from scipy import ndimage
 
 import sar_edges
 from sar_edges.detection.pipeline import detect_strips
-from sar_edges.detection.plan import make_plan
+from sar_edges.detection.plan import Plan, make_plan
+from sar_edges.detection.predictors import Predictor
 from sar_edges.detection.ratio import gr_strength
 from sar_edges.detection.settings import Settings
 from sar_edges.detection.thinning import thin_edges
@@ -237,3 +238,18 @@ def test_a_model_in_memory_runs_as_it_is_now():
     assert (detect(IMAGE, model.train()).strength > result.strength)[result.valid].all()
     assert model.training and model.network.head.bias.requires_grad
     assert (detect(IMAGE, load_model("gr", 2)).edges == detect(IMAGE, "gr", alpha=2).edges).all()
+
+
+def test_complex_samples_reach_a_predictor_unchanged_however_they_wait(monkeypatch):
+    parts = np.random.default_rng(0).integers(-32768, 32768, (1500, 4200, 2)).astype(np.float32)
+    parts[700, 50], parts[900, 3000] = 0.5, 40_000  # no pairs of int16
+    image = parts.view(np.complex64)[..., 0]
+    predictor = Predictor(lambda z, *_: abs(z[0].real) / 1e5, 8, 4, 4, 1, None, uses_phase=True)
+    monkeypatch.setattr(Plan, "predictor", lambda *_: predictor)
+
+    def read(window, phase=False):
+        return (np.copy if phase else abs)(image[window.slices]), flat(window)[1]
+
+    scene = made_scene(image.shape, read, is_complex=True, is_complex_int16=True)
+    strips = detect_strips(scene, Settings("gr", threshold=0.9), strength=True)
+    assert (np.concatenate([strip.strength for strip in strips]) == abs(image.real) / 1e5).all()

@@ -45,7 +45,7 @@ def layout_of(shape, threads, margin=128, pixel_bytes=40, **more):
 @pytest.mark.parametrize("shape", [(13_500, 21_600), (135_000, 21_600), (15_000, 70_000)])
 def test_memory_is_bounded_whatever_the_area(shape, threads):
     result, memory, _ = layout_of(shape, threads)
-    assert memory <= layout.BUDGETS[1] and result.waste < 2.2
+    assert memory <= layout.BUDGETS[1][0] and result.waste < 2.2
     assert (result.workers, result.threads) == (threads, 1)
 
 

@@ -63,6 +63,7 @@ def open_sentinel1(path: str, options: ReadOptions, resources: ExitStack) -> Sce
         spacing=(first.pixel_spacing[0], sum(map(_ground_spacing, swaths)) / len(swaths)),
         speckle_zones=_zones(list(annotations), swaths),
         is_complex=first.is_complex,
+        is_complex_int16=first.is_complex,
         unit_amplitudes=units if len(units) == len(readers) else (),
         files=_files(product, [image for name in annotations for image in images[name]]),
         start_time=min(each.start for each in annotations.values()),
