@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import os
 import re
 from contextlib import ExitStack
 from dataclasses import replace
@@ -36,6 +37,7 @@ def open_cube(path: str, options: ReadOptions, resources: ExitStack) -> Scene:
     location = given["quoted"] or given["bare"] if given else path
     store = Store(path, gdal_name(location, resources), resources)
     arrays = _images(store, location, given["variable"] if given else None)
+    _check_length(store, location)
     first = arrays[0]
     shape = tuple(first.shape[axis] for axis in _axes(first))
     check_size(path, (shape[0], shape[1]))
@@ -51,6 +53,18 @@ def open_cube(path: str, options: ReadOptions, resources: ExitStack) -> Scene:
     scene.geolocation, scene.files = located, (location,)
     scene.start_time, scene.end_time = acquisition_times(store.attributes | first.attributes)
     return scene
+
+
+def _check_length(store: Store, location: str) -> None:
+    """The netCDF library would read zeros past the end of a classic file, which is uncompressed."""
+    if os.path.isfile(location):
+        with open(location, "rb") as file:
+            is_classic = file.read(3) == b"CDF"
+        needed = sum(
+            math.prod(a.shape) * a.dtype.itemsize for a in store.arrays.values() if a.dtype
+        )
+        if is_classic and os.path.getsize(location) < needed:
+            raise InputError(f"{location} is truncated: its header calls for {needed:,} bytes")
 
 
 def _images(store: Store, location: str, wanted: str | None) -> list[Array]:

@@ -16,7 +16,7 @@ ALIGNMENT = 16  # that context starts on a multiple of this
 _CELL = 8
 _SPECK_REACH, _DENSITY_REACH = 7, 10  # cells
 _SPECK_SIZE = 4  # pixels
-_STRAIGHT_RUN = 16  # a power of two
+_STRAIGHT_RUN = 64  # a power of two
 _RINGING = 3  # pixels from fill within which resampling leaves more zeros
 _RINGING_SPECKS = 8
 _DIRECTIONS = (1, 0), (-1, 0), (1, 1), (-1, 1)  # step and axis
@@ -101,13 +101,13 @@ def without_dark_ground(areas: np.ndarray, empty: np.ndarray, known: np.ndarray)
     for radius in (2, 4):  # where specks are dense, they vouch only for what is close to them
         expected = nearby * ((2 * radius + 1) / (2 * _DENSITY_REACH + 1)) ** 2
         clipped &= (box_sums(specks, radius) > 0) | (expected < _MISSING_SPECKS / 2)
-    # Among scattered zeros, a winding area comes by chance, but a straight run does not.
-    straight = _in_straight_runs(empty)
+    # Among scattered zeros, a winding area comes by chance, but a long straight run does not.
+    straight = _continued(_in_straight_runs(empty), empty)
     for step, axis in _DIRECTIONS * _RINGING:
         straight |= _shifted(straight, step, axis)
     fill = ~_pixels(nearby > 1, flat.shape) | (straight & ~_pixels(clipped, flat.shape))
     if clipped.any():
-        fill |= _beside_clipped_ground(empty, specks)
+        fill |= _beside_clipped_ground(empty, specks) & straight
     return areas & (fill | ~known)
 
 
@@ -131,9 +131,14 @@ def _beside_clipped_ground(empty: np.ndarray, specks: np.ndarray) -> np.ndarray:
         inner, outer = box_sums(ones, radius), box_sums(ones, 2 * radius + 1)
         expected = box_sums(specks, 2 * radius + 1) * inner / np.maximum(outer - inner, 1)
         solid |= box_sums((box_sums(data, radius) == 0) & (expected >= _MISSING_SPECKS), radius) > 0
-    fill = blocks = _pixels(solid, empty.shape)
-    for step, axis in _DIRECTIONS if solid.any() else ():
-        front = blocks
+    return _continued(_pixels(solid, empty.shape), empty)
+
+
+def _continued(seeds: np.ndarray, empty: np.ndarray) -> np.ndarray:
+    """The seeds, and the empty pixels that follow them for a short way along rows and columns."""
+    fill = seeds
+    for step, axis in _DIRECTIONS if seeds.any() else ():
+        front = seeds
         for _ in range(2 * _CELL):
             front = _shifted(front, step, axis) & empty
             fill = fill | front

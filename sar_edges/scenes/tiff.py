@@ -15,7 +15,7 @@ _STRIP_ROWS, _PLANAR, _SAMPLE_FORMAT = 278, 284, 339
 _COMPLEX_INTEGERS = 5
 _TYPES = {1: "u1", 2: "u1", 3: "u2", 4: "u4", 7: "u1", 12: "f8", 16: "u8"}
 _MAX_TAG_BYTES = 2**26
-_NARROW = 2**15  # bytes of a row outside a window, above which rows are read one by one
+_MAX_SKIPPED_IN_ROW, _MAX_SKIPPED = 2**15, 2**24  # bytes; past these, rows are read one by one
 
 
 class TiffFile:
@@ -90,7 +90,8 @@ def plain_layouts(
 def read_plain(name: str, tiff: TiffFile, layout: StripLayout, window: Window) -> np.ndarray:
     """A window of a band, straight from the file."""
     pixel = layout.interleaved * layout.dtype.itemsize
-    narrow = (layout.width - window.width) * pixel > _NARROW
+    skipped = (layout.width - window.width) * pixel
+    narrow = skipped > _MAX_SKIPPED_IN_ROW or skipped * window.height > _MAX_SKIPPED
     first, width = (window.col, window.width) if narrow else (0, layout.width)
     rows = np.empty((window.height, width, layout.interleaved), layout.dtype)
     pieces = rows.view(np.uint8).reshape(window.height if narrow else 1, -1)

@@ -76,6 +76,13 @@ def test_unrelated_variables_are_offered(tmp_path):
     assert_amplitude(f"netcdf:{path}:two", AMPLITUDE / 2)
 
 
+def test_a_truncated_netcdf_is_refused(tmp_path):
+    path = write_netcdf(tmp_path, cube())
+    path.write_bytes(path.read_bytes()[:-9000])
+    with pytest.raises(InputError, match="truncated"):
+        read(path)
+
+
 def test_polarisations_along_an_axis(tmp_path):
     both = cube()[["VH", "VV"]].to_dataarray("pol").to_dataset(name="sigma0")
     assert_amplitude(write_zarr(tmp_path, both.assign_coords(pol=both.pol.astype("U2"))))
