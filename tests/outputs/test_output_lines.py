@@ -147,7 +147,8 @@ def test_a_geopackage_holds_any_crs_or_none(tmp_path, crs):
     scene = scene_of((9, 9), UTM if crs else None)
     path = write(tmp_path / "e.gpkg", drawn((9, 9), [(1, 1, 8, 8)]), scene, crs=crs)
     info, (line,) = pyogrio.read_info(path), read_lines(path)[0]
-    assert info["total_bounds"] == line.bounds and bool(info["crs"]) == bool(crs)
+    assert info["total_bounds"] == pytest.approx(line.bounds, rel=1e-14)
+    assert bool(info["crs"]) == bool(crs)
     if crs:
         x, y = transform(info["crs"], "EPSG:32631", *line.xy)
         assert (min(x), max(y)) == pytest.approx((500_015, 4_999_985), abs=0.01)
