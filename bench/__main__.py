@@ -12,6 +12,7 @@ from bench.measure import Row, print_table
 from bench.networks import BSDS, msmsfnet, train
 from bench.outputs import cog
 from bench.regions import segment
+from bench.results import result
 from bench.scenes import SceneBench
 from bench.simulate import measure
 
@@ -27,7 +28,8 @@ def simulate(folder: Path, quick: bool) -> Iterator[Row]:
 
 SCENE_ROWS = ["default", "gr", "formats", "outputs", "product", "scaling", "cores", "chip", "chips"]
 OTHER_ROWS = {
-    function.__name__: function for function in (cog, segment, msmsfnet, simulate, train, gpu)
+    function.__name__: function
+    for function in (cog, segment, result, msmsfnet, simulate, train, gpu)
 }
 
 
