@@ -8,7 +8,7 @@ import numpy as np
 from sar_edges.scenes import fill
 from sar_edges.scenes.bands import Band, parts
 from sar_edges.scenes.fringes import DEPTH, find_fringes
-from sar_edges.scenes.sample import is_fill
+from sar_edges.scenes.sample import Sample, is_fill
 from sar_edges.scenes.scene import Pixels, blank, widened
 from sar_edges.window import Window
 
@@ -16,6 +16,7 @@ _PIECE = 2**18  # pixels converted at a time, so that temporary arrays stay in t
 _MARGIN = fill.LEAST_EXTENT  # in which to see whether a window is near fill or nodata
 # The values whose amplitude float32 rounds to zero, and to infinity.
 _LIMITS = {"amplitude": (0, 3.4e38), "intensity": (0, 1.1e77), "db": (-880, 770)}
+_BLACK = {"amplitude": 0.1, "intensity": 0.01}  # of a clean picture: 20 dB under its darkest grey
 _MAX_PART = np.float32(2e38)
 _COMPLEX_INT16 = np.dtype("i2,i2")
 
@@ -36,8 +37,7 @@ class BandChannel:
         self.find_fill = find_fill and not (sampled and band.sample.is_clean)
         self.fills = band.sample.fills if sampled else ()
         self.fills += (0.0,) * (scale == "db")  # fill that was added after the conversion
-        clipped = sampled and self.find_fill and scale in ("amplitude", "intensity")
-        self.floor = band.sample.floor if clipped else 0
+        self.floor = _floor(band.sample, scale) if sampled else 0
         self.as_focused = as_focused or (band.is_complex and band.is_integer)
 
     def __call__(self, window: Window, phase: bool = False) -> Pixels:
@@ -127,6 +127,16 @@ class BandChannel:
         return known
 
 
+def _floor(sample: Sample, scale: str) -> float:
+    """What a valid zero stands for. Beside a true zero, any sample is an infinite contrast."""
+    if scale not in _BLACK:
+        return 0
+    if sample.is_clean:
+        drawn = sample.values[sample.values > 0]
+        return float(drawn.min()) * _BLACK[scale] if drawn.size else 0
+    return sample.unclipped_level
+
+
 def _both(known: np.ndarray | None, finite: np.ndarray) -> np.ndarray:
     return finite if known is None else np.logical_and(known, finite, out=finite)
 
@@ -178,6 +188,6 @@ def _groups(columns: np.ndarray) -> list[tuple[int, int]]:
 
 
 def _invalidate(samples: np.ndarray, valid: np.ndarray, unusable: np.ndarray) -> None:
-    for first, stop in _groups(unusable.any(axis=0)):
+    for first, stop in _groups(np.asarray(unusable.any(axis=0))):
         np.copyto(samples[:, first:stop], 0, where=unusable[:, first:stop])
         valid[:, first:stop] &= ~unusable[:, first:stop]

@@ -86,8 +86,8 @@ def _deflated_chunks(dataset: h5py.Dataset) -> Chunks | None:
             planes = np.frombuffer(content, np.uint8).reshape(
                 size if _SHUFFLE in filters else 1, -1
             )
-            return np.stack(planes, axis=-1).reshape(-1).view(dtype).reshape(shape)
-        except (isal_zlib.error, ValueError) as error:
+            return np.stack(list(planes), axis=-1).reshape(-1).view(dtype).reshape(shape)
+        except Exception as error:  # ISA-L's, or NumPy's at a wrong length
             raise OSError(f"a chunk of {dataset.name} does not inflate: {error}") from error
 
     return Chunks(decode, dataset.shape, shape, DECODING_THREADS.get())

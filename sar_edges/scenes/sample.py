@@ -102,11 +102,8 @@ class Sample:
         return tuple(fills[np.argsort(-counts)[:_MAX_FILLS]].tolist())
 
     @cached_property
-    def floor(self) -> float:
-        """What zero stands for where dark ground was clipped to it; 0 if none was.
-
-        Beside true zeros, each unclipped sample would be an infinite contrast.
-        """
+    def unclipped_level(self) -> float:
+        """The typical sample that is left in ground that was clipped to zero; 0 if none was."""
         values, lengths = _runs(self.line.clip(0))
         zeros = (values == 0) & (lengths > 2)
         specks = values[1:-1][zeros[:-2] & zeros[2:] & (values[1:-1] > 0)]

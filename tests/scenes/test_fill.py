@@ -91,6 +91,8 @@ def test_a_clean_picture_keeps_its_edges():
     disc = np.where(LAKE, 200, 0).astype("u1")
     for picture in (BOARD, disc, disc + 20, ndimage.gaussian_filter(disc + 1.0, 2), ROWS // 8 * 5):
         assert read(picture, scale="amplitude")[1].all()
+    black, grey = (sar_edges.detect(disc.clip(low), "gr", scale="amplitude") for low in (0, 20))
+    assert black.edges.sum() > 500 and (black.edges == grey.edges).all()
     assert not read(np.zeros((50, 50)), scale="amplitude")[1].any()
 
 
