@@ -38,3 +38,13 @@ def release_memory() -> None:
     if sys.platform == "linux":
         with suppress(AttributeError):  # another C library
             ctypes.CDLL(None).malloc_trim(0)
+
+
+def keep_freed_memory() -> None:
+    """Let one tile reuse the memory of the last, which is much faster than getting new pages.
+
+    glibc keeps up to twice the largest block that it has seen freed, if that is under 32 MiB.
+    """
+    import numpy as np
+
+    np.empty(31 * 2**20, np.uint8)

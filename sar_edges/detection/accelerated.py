@@ -18,6 +18,8 @@ from sar_edges.models.weights import load_model
 class TorchRuntime:
     """A model's methods on a device. Their outputs stay there until they are fetched."""
 
+    eight_bit = False
+
     def __init__(self, info: ModelInfo, device: str, reduced: bool) -> None:
         self.device = torch.device(device)
         self.on_gpu = self.device.type == "cuda"

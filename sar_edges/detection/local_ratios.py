@@ -6,6 +6,7 @@ As a graph, these steps take longer than the 8-bit network that they feed.
 import numpy as np
 
 from sar_edges.compiled import kernel
+from sar_edges.models.eight_bit import INPUT_STEP
 from sar_edges.models.spec import INPUT_RANGE
 
 CELL, CELLS, WIDE_CELLS = 8, 5, 7
@@ -13,18 +14,22 @@ _TINY = np.float32(1e-30)
 
 
 def local_ratios(
-    amplitude: np.ndarray, valid: np.ndarray, whitened: np.ndarray
+    amplitude: np.ndarray, valid: np.ndarray, whitened: np.ndarray, eight_bit: bool = False
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The ratios (4, H, W), the brightness, and the valid share of each 4 × 4 block."""
+    """The ratios (4, H, W), the brightness, and the valid share of each 4 × 4 block.
+
+    With `eight_bit`, the ratios are int8, in steps of INPUT_STEP.
+    """
     amplitude, whitened = np.ascontiguousarray(amplitude), np.ascontiguousarray(whitened)
     flags, (height, width) = np.ascontiguousarray(valid).view(np.uint8), amplitude.shape
-    lines, ratios = np.empty((2, width), np.float32), np.empty((4, height, width), np.float32)
+    lines = np.empty((2, width), np.float32)
+    ratios = np.empty((4, height, width), np.int8 if eight_bit else np.float32)
     total, shares = (np.empty((height // side, width // side), np.float32) for side in (CELL, 4))
     _block_means(amplitude, flags, lines, total, shares)
     known = _halved(shares)
     roots = np.sqrt(np.sqrt(total / np.maximum(known, _TINY))) * known
     inverse = np.pad(1 / np.square(np.square(_mean(roots, known, CELLS))), 1, "edge")
-    _ratios(amplitude, flags, whitened, inverse, lines, ratios)
+    _ratios(amplitude, flags, whitened, inverse, lines, eight_bit, ratios)
     roots, known = _halved(roots), _halved(known)
     brightness = 12 * (roots / _mean(roots, known, WIDE_CELLS) - known)
     return ratios, brightness.clip(-INPUT_RANGE, INPUT_RANGE)[None], shares[None]
@@ -79,9 +84,10 @@ def _ratios(
     whitened: np.ndarray,
     inverse: np.ndarray,
     lines: np.ndarray,
+    eight_bit: bool,
     ratios: np.ndarray,
 ) -> None:
-    most, upper, lower = np.float32(INPUT_RANGE), lines[0], lines[1]
+    upper, lower = lines[0], lines[1]
     for y in range(len(amplitude)):
         cell, offset = (y + CELL // 2) // CELL, (y + CELL // 2) % CELL
         if y == 0 or offset == 0:
@@ -92,11 +98,21 @@ def _ratios(
         capped, logarithm, gain, power = ratios[0, y], ratios[1, y], ratios[2, y], ratios[3, y]
         for x in range(len(row)):
             scale = upper[x] * (np.float32(1) - share) + lower[x] * share
-            ratio, white = row[x] * scale, min(sharp[x] * scale, most) * np.float32(known[x])
-            capped[x] = min(ratio, most)
-            logarithm[x] = min(_log(ratio + np.float32(0.03)), most) * np.float32(known[x])
-            gain[x] = white - min(ratio, most)
-            power[x] = min(np.float32(0.5) * white * white, most)
+            ratio, white = row[x] * scale, _capped(sharp[x] * scale) * np.float32(known[x])
+            log = _capped(_log(ratio + np.float32(0.03))) * np.float32(known[x])
+            capped[x], logarithm[x] = _stored(_capped(ratio), eight_bit), _stored(log, eight_bit)
+            gain[x] = _stored(white - _capped(ratio), eight_bit)
+            power[x] = _stored(_capped(np.float32(0.5) * white * white), eight_bit)
+
+
+@kernel
+def _capped(value: np.float32) -> np.float32:
+    return value if value < np.float32(INPUT_RANGE) else np.float32(INPUT_RANGE)
+
+
+@kernel
+def _stored(value: np.float32, eight_bit: bool) -> np.float32:
+    return np.rint(value * np.float32(1 / INPUT_STEP)) if eight_bit else value
 
 
 @kernel

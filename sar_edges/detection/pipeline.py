@@ -22,7 +22,7 @@ from sar_edges.detection.tiles import TileWork
 from sar_edges.detection.tiling import Axis, Span
 from sar_edges.errors import UsageError
 from sar_edges.linking import LINK_REACH
-from sar_edges.machine import count_cores
+from sar_edges.machine import count_cores, keep_freed_memory
 from sar_edges.strip import Strip
 from sar_edges.threads import in_background, in_threads
 from sar_edges.window import Window
@@ -123,6 +123,7 @@ def _graded(
     scene: "Scene", work: TileWork, area: Area, layout: Layout
 ) -> Generator[Block, None, None]:
     """The first pass: `levels`, `grades` and the planes that are to be kept."""
+    keep_freed_memory()
     spans = layout.rows, layout.columns
     alone = layout.workers * layout.threads == 1 or len(layout.rows) * len(layout.columns) == 1
     workers = 0 if alone else layout.workers

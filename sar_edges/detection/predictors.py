@@ -35,6 +35,8 @@ Predict = Callable[[np.ndarray, np.ndarray, int], np.ndarray]
 class Runtime(Protocol):
     """What runs a network's graphs: `GraphRuntime` or `TorchRuntime`."""
 
+    eight_bit: bool  # whether it takes the joint network's ratios as int8
+
     def run(self, name: str, *inputs: Any, threads: int = 1) -> list[Any]:
         """A graph's outputs. They can be summed, given to another graph, or fetched."""
 
@@ -124,7 +126,9 @@ def all_channels(plain: Predictor, runtime: Callable[[], Runtime], taps: Taps | 
         amplitude = whitened = samples
         if taps and np.iscomplexobj(samples):
             amplitude, whitened = whiten(samples, taps)
-        return [each[None] for each in local_ratios(amplitude, known, whitened)]
+        return [
+            each[None] for each in local_ratios(amplitude, known, whitened, runtime().eight_bit)
+        ]
 
     def predict(samples: np.ndarray, known: np.ndarray, threads: int) -> np.ndarray:
         run, sums = partial(runtime().run, threads=threads), []

@@ -9,9 +9,14 @@ import numpy as np
 
 from sar_edges.models.spec import ACTIVATION_RANGE, INPUT_RANGE
 
+INPUT_STEP = INPUT_RANGE / 127
+
 
 def quantise(graph: Any, openvino: Any) -> None:
-    """Mark in an `openvino.Model` what may be rounded. Compiling then chooses 8-bit kernels."""
+    """Mark in an `openvino.Model` what may be rounded. Compiling then chooses 8-bit kernels.
+
+    Ratios are then given as int8, in steps of INPUT_STEP: they are most of a tile's memory.
+    """
     from openvino.passes import ConstantFolding, Manager
 
     passes = Manager()
@@ -30,8 +35,11 @@ def quantise(graph: Any, openvino: Any) -> None:
         elif node.get_type_name() == "Convolution" and node.get_input_shape(1)[1] > 1:
             inputs, kernel = node.input_values()
             if inputs.get_node().get_type_name() == "Parameter":
-                least = -INPUT_RANGE * 128 / 127
-                node.input(0).replace_source_output(rounded(inputs, least, INPUT_RANGE))
+                inputs.get_node().set_element_type(openvino.Type.i8)
+                inputs.get_node().validate_and_infer_types()
+                steps = openvino.opset13.convert(inputs, np.float32)
+                ratios = openvino.opset13.multiply(steps, np.float32(INPUT_STEP))
+                node.input(0).replace_source_output(rounded(ratios, -128 * INPUT_STEP, INPUT_RANGE))
             most = np.abs(kernel.get_node().data).max((1, 2, 3), keepdims=True).clip(1e-6)
             node.input(1).replace_source_output(rounded(kernel, -most, most, 255))
     graph.validate_nodes_and_infer_types()

@@ -37,14 +37,17 @@ _CONVERTER = "openvino.tools.ovc"
 class GraphRuntime:
     """A model's graphs, which any number of threads may run at once."""
 
-    def __init__(self, graphs: dict[str, Any]) -> None:
+    def __init__(self, graphs: dict[str, Any], eight_bit: bool = False) -> None:
+        self.eight_bit = eight_bit
         self._graphs, self._lock = graphs, threading.Lock()
         self._idle: dict[tuple[Any, ...], list[Any]] = defaultdict(list)
         self._values_seen: Counter[tuple[Any, ...]] = Counter()
 
     def run(self, name: str, *inputs: np.ndarray, threads: int = 1) -> list[np.ndarray]:
-        """The outputs of one graph. Inputs of any real type are taken as float32."""
-        arrays = [np.require(each, np.float32, ["C", "W"]) for each in inputs]
+        """The outputs of one graph. Inputs of any real type but int8 are taken as float32."""
+        arrays = [
+            np.require(a, a.dtype if a.dtype == np.int8 else np.float32, ["C", "W"]) for a in inputs
+        ]
         shapes = tuple(each.shape for each in arrays)
         with self._lock:
             self._values_seen[name, shapes] += sum(each.size for each in arrays)
@@ -89,10 +92,10 @@ def load_runtime(info: ModelInfo, exact: bool) -> GraphRuntime | None:
         raise ModelError(
             f"the tensors in {info.path} do not fit its metadata; get a fresh copy"
         ) from None
-    if info.is_joint and not exact:
+    if eight_bit := info.is_joint and not exact:
         for graph in graphs.values():
             quantise(graph, openvino())
-    return GraphRuntime(graphs)
+    return GraphRuntime(graphs, eight_bit)
 
 
 def read_graph(onnx: bytes, tensors: dict[str, np.ndarray]) -> Any:

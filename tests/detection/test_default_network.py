@@ -10,6 +10,7 @@ from sar_edges.detection.local_ratios import local_ratios
 from sar_edges.detection.plan import make_plan
 from sar_edges.detection.settings import Settings
 from sar_edges.detection.whitening import estimate_taps, whiten
+from sar_edges.models.eight_bit import INPUT_STEP
 from sar_edges.models.front_ends import PhaseRatio
 from sar_edges.scenes import ReadOptions, open_scene
 from sar_edges.simulation.speckle import speckle_field
@@ -53,6 +54,8 @@ def test_the_compiled_front_end_equals_the_one_in_torch(gain):
     ours = local_ratios(amplitude, valid, whitened)
     for plane, theirs in zip(ours, PhaseRatio()(*planes), strict=False):
         np.testing.assert_allclose(plane, theirs[0], atol=2e-4)
+    steps = local_ratios(amplitude, valid, whitened, eight_bit=True)[0]
+    assert steps.dtype == np.int8 and abs(steps * INPUT_STEP - ours[0]).max() < 0.501 * INPUT_STEP
 
 
 def block_of(image, model):
