@@ -15,6 +15,7 @@ GAP = 8  # suppression stops a line up to this far short of the line that it joi
 _TAIL = 3  # the pixels behind a line's end that give its heading
 _TRIMS = 4
 LINK_REACH = HYSTERESIS_REACH + 2 * GAP + 2 * _TRIMS + 4
+FAINT_REACH = 48  # a line of so many pixels is never too faint to keep
 
 _EDGE = 4  # a flag beside the grade
 _RING = np.array([(0, 1), (-1, 1), (-1, 0), (-1, -1), (0, -1), (1, -1), (1, 0), (1, 1)])
@@ -167,3 +168,33 @@ def _way(end: int, dy: int, dx: int, stride: int, out: np.ndarray, count: int) -
         out[count] = end + down * stride + across
         count += 1
     return count
+
+
+def drop_faint_lines(edges: np.ndarray, levels: np.ndarray, least: float) -> None:
+    """Clear the short lines whose `levels`, less one each, add up to less than `least`."""
+    image = np.pad(edges * levels, 1)
+    pixels = np.flatnonzero(image)
+    _drop_faint(image.ravel(), pixels, np.empty_like(pixels), _RING @ (image.shape[1], 1), least)
+    edges &= image[1:-1, 1:-1] > 0
+
+
+@kernel
+def _drop_faint(
+    image: np.ndarray, pixels: np.ndarray, line: np.ndarray, ring: np.ndarray, least: float
+) -> None:
+    seen = 255  # which no edge's level is
+    for start in pixels:
+        if image[start] == seen or image[start] == 0:
+            continue
+        line[0], done, count, total = start, 0, 1, image[start] - 1.0
+        image[start] = seen
+        while done < count:
+            for offset in ring:
+                at = line[done] + offset
+                if 0 < image[at] < seen:
+                    total += image[at] - 1.0
+                    line[count], image[at] = at, seen
+                    count += 1
+            done += 1
+        for index in range(count if total < least and count < FAINT_REACH else 0):
+            image[line[index]] = 0

@@ -21,7 +21,6 @@ from sar_edges.detection.streaming import Block, Int16Pairs, map_tiles
 from sar_edges.detection.tiles import TileWork
 from sar_edges.detection.tiling import Axis, Span
 from sar_edges.errors import UsageError
-from sar_edges.linking import LINK_REACH
 from sar_edges.machine import count_cores, keep_freed_memory
 from sar_edges.strip import Strip
 from sar_edges.threads import in_background, in_threads
@@ -66,7 +65,7 @@ def detect_strips(
     predictor = plan.predictor(settings, window.width * window.height * scene.channels)
     work = TileWork(predictor, plan.thresholds, scene.shape, kept)
     threads = settings.threads or count_cores()
-    area = down.grown(LINK_REACH), across.grown(LINK_REACH)
+    area = down.grown(work.link_reach), across.grown(work.link_reach)
     layout = _layout(scene, work, area, settings.tile, threads)
     bands = [] if predictor.blended_side else [span.stop for span in layout.rows]
     with (
@@ -154,10 +153,14 @@ def _linked(
     """
     down, across = area
     height = min(max(STRIP_PIXELS // (len(across) * (1 + len(work.kept))), 192), 640)
-    cuts = [row - LINK_REACH for row in bands[:-1] if down.start < row - LINK_REACH < down.stop]
+    cuts = [
+        row - work.link_reach
+        for row in bands[:-1]
+        if down.start < row - work.link_reach < down.stop
+    ]
     parts = (Axis(*ends, down.size) for ends in pairwise([down.start, *cuts, down.stop]))
-    rows = [span for part in parts for span in part.split(height, LINK_REACH)]
-    spans = rows, across.split(len(across), LINK_REACH)
+    rows = [span for part in parts for span in part.split(height, work.link_reach)]
+    spans = rows, across.split(len(across), work.link_reach)
     workers = -(-threads // 4) if threads > 1 and len(down) * len(across) > THREADED_PIXELS else 0
     with closing(
         map_tiles(work.link, graded, *spans, workers, workers * height * len(across))

@@ -59,11 +59,13 @@ class Plan:
             rate = min(rate * math.sqrt(math.prod(self.block)), max(rate, FALSE_ALARM_RANGE[1]))
         worth = 1 + self.independence * (channels - 1)
         zones = tuple(
-            Zone(column, choose_threshold(info, speckle, rate, worth), speckle)
+            Zone(column, choose_threshold(info, speckle, rate, worth, bool(self.taps)), speckle)
             for column, speckle in self.speckles
         )
         table, scale = info.own_thresholds, max(self.block)
-        stage = ThresholdStage(zones, table, rate, self.independence, self.texture, scale)
+        stage = ThresholdStage(
+            zones, table, rate, self.independence, self.texture, scale, bool(self.taps)
+        )
         return replace(self, thresholds=stage)
 
 

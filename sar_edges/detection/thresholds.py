@@ -13,42 +13,43 @@ from sar_edges.models.metadata import ModelInfo
 from sar_edges.models.thresholds import ThresholdTable
 from sar_edges.speckle import Speckle
 
-# The default promises at most 1e-4, and a table's rate can be out by a factor of three or so.
-DEFAULT_FALSE_ALARMS = 2.5e-5
+# The default promises at most 1e-4. A table can be out by a factor of two or three, but dropping
+# short, faint lines takes away more than half of what it lets through.
+DEFAULT_FALSE_ALARMS = 7e-5
 FALSE_ALARM_RANGE = (1e-8, 0.05)
 OPTICAL_THRESHOLD = 0.5
 SATURATED = 0.9999  # a model this sure of flat speckle has no strength left for an edge
 LEAST_FLOOR_SHARE = 0.6  # texture is the same on every date, so no number of them averages it out
+SHORTEST_FAINT_LINE = 32  # pixels at the threshold; a line twice as strong may be half as long
 STEP = 4  # the side of the squares that share a threshold
 HOLE_PIXELS = 4  # a square with so many unknown pixels is unknown ground; lone ones do no harm
 
 
-def threshold_floor(table: ThresholdTable, speckle: Speckle, channels: float) -> float | np.ndarray:
-    """The least threshold that is used by default. `speckle` may be a grid of kinds.
-
-    It gives way a little to several channels, for edges that only some of them show.
-    """
-    return table.floor * max(_fall(channels, DEFAULT_FALSE_ALARMS), LEAST_FLOOR_SHARE)
-
-
 def high_thresholds(
-    table: ThresholdTable, speckle: Speckle, false_alarms: float | None, channels: float = 1
+    table: ThresholdTable,
+    speckle: Speckle,
+    false_alarms: float | None,
+    channels: float = 1,
+    phase: bool = False,
 ) -> np.ndarray:
     """For so many independent channels: within each of the table's depths, then on open ground.
 
-    On flat speckle GR² is exponential, so its mean over channels is a gamma variable, whose tail
-    says how far the threshold may fall. A network's odds have a heavier tail, which averaging
-    shortens by more, so the same fall keeps it within the rate.
+    A joint model is calibrated on stacks, and its strength already rises with their evidence.
+    Others average their channels' odds. On flat speckle GR² is exponential, so its mean is a gamma
+    variable, whose tail says how far the threshold may fall. A network's odds have a heavier tail,
+    which averaging shortens by more, so the same fall keeps it within the rate.
     """
-    rate = false_alarms or DEFAULT_FALSE_ALARMS
+    rate, floor = false_alarms or DEFAULT_FALSE_ALARMS, 0 if false_alarms else table.floor
     high = table.threshold(speckle, rate)
-    if channels > 1:  # nor may it pass what the table gives for the same place in that tail
+    if table.stacks and (channels > 1 or phase):
+        high = _raise_odds(high, np.exp(table.shift(speckle, rate, channels, phase)))
+    elif channels > 1:  # nor may it pass what the table gives for the same place in that tail
         fall = _fall(channels, rate)
         high = np.maximum(_raise_odds(high, fall**0.5), table.threshold(speckle, rate**fall))
+        floor *= max(fall, LEAST_FLOOR_SHARE)  # for edges that only some of the channels show
     factors = np.exp(np.insert(table.border_rises(speckle), len(table.depths), 0, axis=-1))
-    floor = 0 if false_alarms else threshold_floor(table, speckle, channels)
     raised = _raise_odds(np.expand_dims(high, -1), factors)
-    return np.maximum(raised, np.expand_dims(floor, -1)).astype(np.float32)
+    return np.maximum(raised, floor).astype(np.float32)
 
 
 def _fall(channels: float, rate: float) -> float:
@@ -65,7 +66,11 @@ def _raise_odds(threshold: np.ndarray, factor: float | np.ndarray) -> np.ndarray
 
 
 def choose_threshold(
-    info: ModelInfo, speckle: Speckle, false_alarms: float | None = None, channels: float = 1
+    info: ModelInfo,
+    speckle: Speckle,
+    false_alarms: float | None = None,
+    channels: float = 1,
+    phase: bool = False,
 ) -> float:
     """The high threshold on open ground with this speckle, or an error that says why not."""
     least, most = FALSE_ALARM_RANGE
@@ -79,7 +84,7 @@ def choose_threshold(
         raise ModelError(
             f"{info.name} is not calibrated; run `sar-edges calibrate` on it, or pass --threshold"
         )
-    threshold = float(high_thresholds(table, speckle, false_alarms, channels)[-1])
+    threshold = float(high_thresholds(table, speckle, false_alarms, channels, phase)[-1])
     if threshold > SATURATED and table.threshold(speckle, 1e-3) > SATURATED:
         raise ModelError(
             f"{info.name} takes flat speckle of {speckle.looks:.0f} looks like this scene's for "
@@ -106,9 +111,16 @@ class ThresholdStage:
     independence: float = 1  # what each channel after the first is worth, from 0 to 1
     texture: Texture | None = None  # the scene's own, if local speckle is to be told from it
     scale: int = 1  # the side of the blocks that the model takes for pixels
+    phase: bool = False  # whether the model is given complex samples
     _known: dict[tuple[Speckle | None, int], np.ndarray] = field(default_factory=dict, repr=False)
 
     alignment = CELL
+
+    @property
+    def least_evidence(self) -> float:
+        """The strength that a line must add up to. Wind streaks and texture give short ones."""
+        by_default = self.table is not None and not self.false_alarms
+        return SHORTEST_FAINT_LINE * min(zone.threshold for zone in self.zones) * by_default
 
     @property
     def depths(self) -> tuple[int, ...]:
@@ -156,7 +168,7 @@ class ThresholdStage:
         if (speckle, count) not in self._known:
             channels = 1 + self.independence * (count - 1)
             self._known[speckle, count] = high_thresholds(
-                self.table, speckle or LOCAL_SPECKLES, self.false_alarms, channels
+                self.table, speckle or LOCAL_SPECKLES, self.false_alarms, channels, self.phase
             )
         return self._known[speckle, count]
 

@@ -10,8 +10,8 @@ from sar_edges.detection.streaming import Block, Planes, cut
 from sar_edges.detection.thinning import LOW_SHARE, find_ridges, grade, ridge_reach
 from sar_edges.detection.thresholds import STEP, ThresholdStage
 from sar_edges.detection.tiling import Axis, Tile
-from sar_edges.linking import LINK_REACH, link
-from sar_edges.strip import INVALID
+from sar_edges.linking import FAINT_REACH, LINK_REACH, drop_faint_lines, link
+from sar_edges.strip import INVALID, STRONGEST
 
 LINK_COLUMNS = 2048  # linked at once, to stay in the cache
 
@@ -35,6 +35,11 @@ class TileWork:
     def reach(self) -> int:
         """How far from a tile `grade` looks, the predictor's own margin aside."""
         return max(self.thresholds.reach + self.thresholds.alignment, self.rim)
+
+    @property
+    def link_reach(self) -> int:
+        """How far from a strip `link` looks."""
+        return LINK_REACH + FAINT_REACH * bool(self.thresholds.least_evidence)
 
     def predict(self, tile: Tile, blocks: list[Block], part: Tile | None = None) -> Planes:
         """`samples`, `known` and `strength` in the tile, or in the context of `part`."""
@@ -67,10 +72,13 @@ class TileWork:
         """The planes of a `Strip`."""
         across = Axis(strip.columns.start, strip.columns.stop, self.shape[1])
         edges = np.empty(strip.window.shape, np.uint8)
-        for span in across.split(LINK_COLUMNS, LINK_REACH):
+        for span in across.split(LINK_COLUMNS, self.link_reach):
             part = Tile(strip.rows, span)
-            linked = link(cut(blocks, part.context, "grades"))[part.core]
-            levels = cut(blocks, part.window, "levels")
+            linked = link(cut(blocks, part.context, "grades"))
+            levels = cut(blocks, part.context, "levels")
+            if evidence := self.thresholds.least_evidence:
+                drop_faint_lines(linked, levels, evidence * (STRONGEST - 1))
+            linked, levels = linked[part.core], levels[part.core]
             place = edges[:, span.start - across.start : span.stop - across.start]
             np.multiply(levels, linked | (levels == INVALID), out=place)
         return {"edges": edges} | {name: cut(blocks, strip.window, name) for name in self.kept}

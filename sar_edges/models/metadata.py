@@ -15,7 +15,7 @@ from sar_edges.errors import ModelError, UsageError
 from sar_edges.models.spec import DEFAULT_ALPHA, FrontEndName, ModelSpec, gr_reach
 from sar_edges.models.thresholds import ThresholdTable
 
-FORMAT_VERSION = 2  # version 1 lacks only `thresholds.border`
+FORMAT_VERSION = 3  # earlier ones lack only some parts of `thresholds`
 METADATA_KEY = "sar_edges"
 BUNDLED = Path(__file__).with_name("bundled")
 DEFAULT_MODEL = "compact"
@@ -166,7 +166,7 @@ def _read_info(path: Path, _identity: tuple[int, ...]) -> ModelInfo:
             f"{path} is not a sar-edges weights file, or is cut short; "
             "use the model.safetensors that `sar-edges train` writes"
         ) from error
-    if version not in (1, FORMAT_VERSION):
+    if version not in (1, 2, FORMAT_VERSION):
         raise ModelError(f"{path} has weights format {version!r}; upgrade sar-edges to read it")
     try:
         return _parse(path, fields)

@@ -14,11 +14,19 @@ from sar_edges.speckle import Speckle, correlation_length
 
 CORRELATION_REACH = 0.45  # past the table's end, on its scale: from about 0.9 to 0.95
 BORDER_DEPTHS = (4, 8, 16, 32, 64, 128)  # in pixels from unknown ground
+# The knots of `stacks` and `phase`. Their correlation is the same along both axes.
+SHIFT_AXES = {
+    "looks": [1.0, 4.4, 30.0],
+    "row_correlation": [0.0, 0.42, 0.75],
+    "channels": [1, 2, 4, 12],
+    "rate": [2e-4, 1e-3, 1e-2],
+}
 
 # Each axis is interpolated on a scale along which the threshold's logit is nearly straight.
 _STRAIGHTENED: dict[str, Callable[[Any], Any]] = {
     "alpha": np.log,
     "looks": np.log,
+    "channels": np.log,
     "row_correlation": lambda correlation: np.log(correlation_length(correlation)),
     "column_correlation": lambda correlation: np.log(correlation_length(correlation)),
     "rate": lambda rate: -np.log(-np.log(rate)),
@@ -35,6 +43,9 @@ class ThresholdTable:
     A model is noisier beside unknown ground, be it the scene's border or nodata. `border` holds by
     how much the logit must rise there: over every axis but the rate, then the first BORDER_DEPTHS.
 
+    A model that takes all channels at once has two more tables of what to add to the logit:
+    `stacks` over SHIFT_AXES, and `phase`, for complex samples, over their correlation and rate.
+
     A `Speckle` that is looked up may hold the open grid of `np.ix_`, which gives a grid of answers.
     """
 
@@ -42,17 +53,21 @@ class ThresholdTable:
     logits: list[float]  # flattened, with the last axis running fastest
     floor: float
     border: list[float] = field(default_factory=list)
+    stacks: list[float] = field(default_factory=list)
+    phase: list[float] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         with np.errstate(all="ignore"):
             knots, logits = self._grid
         rising = all(len(each) > 1 and (np.diff(each) > 0).all() for each in knots.values())
-        complete = knots.keys() >= _STRAIGHTENED.keys() - {"alpha"}
+        complete = knots.keys() >= _STRAIGHTENED.keys() - {"alpha", "channels"}
         finite = (
             rising and complete and np.isfinite(logits).all() and np.isfinite(self._border).all()
         )
         if not (finite and 0 <= self.floor < 1 and self._border.shape[-1] == len(self.depths)):
             raise ValueError("the table of thresholds is malformed")
+        if self.stacks and not np.isfinite(self.shift(Speckle(), 1e-3, 2, True)):
+            raise ValueError("the table of thresholds for stacks is malformed")
 
     @cached_property
     def _grid(self) -> tuple[dict[str, list[float]], np.ndarray]:
@@ -86,6 +101,21 @@ class ThresholdTable:
         """The threshold at which `rate` of such speckle is marked."""
         return 1 / (1 + np.exp(-self._look_up(self._grid[1], rate=rate, **vars(speckle))))
 
+    def shift(self, speckle: Speckle, rate: float, channels: float, phase: bool) -> np.ndarray:
+        """What to add to a threshold's logit for so many independent channels, and their phase."""
+        place = _STRAIGHTENED["row_correlation"]
+        places = {
+            "looks": np.log(speckle.looks),
+            "row_correlation": (place(speckle.row_correlation) + place(speckle.column_correlation))
+            / 2,
+            "channels": np.log(channels),
+            "rate": _STRAIGHTENED["rate"](rate),
+        }
+        weights = [_weights(name, places[name]) for name in SHIFT_AXES]
+        shape = [len(knots) for knots in SHIFT_AXES.values()]
+        shifts = np.reshape(self.stacks, shape) + phase * np.reshape(self.phase, (shape[1], 1, -1))
+        return np.einsum("lcnr,l...,c...,n,r->...", shifts, *weights)
+
     def border_rises(self, speckle: Speckle) -> np.ndarray:
         """What to add to a threshold's logit within each of `depths`, along the last axis."""
         rises = self._look_up(self._border, **vars(speckle))
@@ -106,6 +136,15 @@ class ThresholdTable:
             beyond = CORRELATION_REACH if name.endswith("correlation") else 0
             place = min(max(place, knots[0]), knots[-1] + beyond)
         return _interpolate(knots, values, place)
+
+
+def _weights(name: str, places: np.ndarray) -> np.ndarray:
+    """Each knot's share in a straight interpolation. Only channels go on past the last one."""
+    knots = _STRAIGHTENED[name](np.array(SHIFT_AXES[name], float))
+    weights = np.array([np.interp(places, knots, each) for each in np.eye(len(knots))])
+    if name == "channels":
+        weights[-2:] += np.array([-1, 1]) * np.clip((places - knots[-1]) / np.diff(knots)[-1], 0, 1)
+    return weights
 
 
 def _interpolate(knots: list[float], values: np.ndarray, place: float) -> np.ndarray:

@@ -26,7 +26,7 @@ class Sensor:
         return self.looks == 1 and not (self.resampling or self.despeckling)
 
 
-def draw_sensor(random: Random, stretched: bool = False) -> Sensor:
+def draw_sensor(random: Random, stretched: bool = False, correlation: float = 0.8) -> Sensor:
     """A sensor. Stretched pixels mostly mean a Sentinel-1 SLC; square ones can mean anything."""
     if stretched and random.random() < 0.85:
         return Sensor(1, SENSORS[random.choice(["iw1", "iw2", "iw3", "iw3", "iw3", "ew1"])])
@@ -35,8 +35,8 @@ def draw_sensor(random: Random, stretched: bool = False) -> Sensor:
     if not stretched and random.random() < 0.2:  # such as stripmap, or a geocoded SLC
         return Sensor(1, SENSORS[random.choice(["iw1", "iw2", "iw3", "stripmap"])])
     looks = 1 if random.random() < 0.2 else math.exp(random.uniform(0, math.log(60)))
-    down = random.uniform(0, 0.8)
-    across = down if random.random() < 0.4 else random.uniform(0, 0.8)
+    down = random.uniform(0, correlation)
+    across = down if random.random() < 0.4 else random.uniform(0, correlation)
     window = random.uniform(0.55, 1)
     spectra = (Spectrum.with_correlation(down, window), Spectrum.with_correlation(across, window))
     spectra = WHITE if random.random() < 0.25 else spectra

@@ -42,7 +42,8 @@ class SceneSampler:
     `detailed` more grounds, beside the usual five, are strewn with parcels and seen only at many
     looks. Each ground is also imaged `stacks` times in several channels; such a batch holds fewer
     scenes. `phase` is the share of single-look images that keep their phase. Each batch comes
-    again in up to 3 `mirrors`, which spares a CPU. Other options are those of `Style`.
+    again in up to 3 `mirrors`, which spares a CPU. `correlation` is the most that neighbours have
+    before any resampling. Other options are those of `Style`.
     """
 
     def __init__(
@@ -54,6 +55,7 @@ class SceneSampler:
         stacks: int = 0,
         phase: float = 0.0,
         mirrors: int = 0,
+        correlation: float = 0.8,
         **options: Any,
     ) -> None:
         self.crop, self.device, self.seed = crop, torch.device(device), seed
@@ -66,12 +68,15 @@ class SceneSampler:
             ):
                 if count not in range(most + 1):
                     raise ValueError(f"{name} must be a whole number up to {most}")
-            if not 0 <= phase <= 1:
-                raise ValueError("phase must lie in 0..1")
+            if not (0 <= phase <= 1 and 0 <= correlation <= 0.95):
+                raise ValueError("phase must lie in 0..1, and correlation in 0..0.95")
         except (TypeError, ValueError) as error:
-            known = ", ".join([*vars(Style()), "detailed", "stacks", "phase", "mirrors"])
+            known = ", ".join(
+                [*vars(Style()), "detailed", "stacks", "phase", "mirrors", "correlation"]
+            )
             raise RecipeError(f"procedural scenes take the options {known}: {error}") from error
         self.stacks, self.phase, self.mirrors = int(stacks), phase, MIRRORS[: int(mirrors)]
+        self.correlation = correlation
         self.kinds = [(each, 0) for each in SQUEEZES] + [((1.0, 1.0), PARCELS)] * int(detailed)
         # The batches from one making of scenes to the next.
         self.round = len(self.kinds) * (VIEWS + self.stacks) * (1 + len(self.mirrors))
@@ -103,7 +108,8 @@ class SceneSampler:
                 if parcels and view < VIEWS:
                     sensor = imaging.draw_block_mean(random)
                 else:
-                    sensor = imaging.draw_sensor(random, squeeze[0] > 2 or random.random() < 0.15)
+                    stretched = squeeze[0] > 2 or random.random() < 0.15
+                    sensor = imaging.draw_sensor(random, stretched, self.correlation)
                 if view < VIEWS:
                     singles.append(self._view(ground, 1, sensor, random, generator))
                     continue

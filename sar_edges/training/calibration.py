@@ -15,12 +15,13 @@ from sar_edges.detection.settings import Settings
 from sar_edges.detection.thinning import LOW_SHARE, find_ridges, grade
 from sar_edges.detection.thresholds import STEP, distance_rings
 from sar_edges.detection.tiling import round_up
+from sar_edges.detection.whitening import Taps
 from sar_edges.errors import ModelError
 from sar_edges.files import atomic_output
 from sar_edges.linking import link
 from sar_edges.machine import count_cores, free_memory
 from sar_edges.models.metadata import ModelInfo, model_info
-from sar_edges.models.thresholds import BORDER_DEPTHS, ThresholdTable
+from sar_edges.models.thresholds import BORDER_DEPTHS, SHIFT_AXES, ThresholdTable
 from sar_edges.models.weights import with_metadata
 from sar_edges.simulation.speckle import look_weights, speckle_field
 from sar_edges.speckle import Speckle, Spectra, Spectrum
@@ -101,7 +102,32 @@ def calibrate(
     values = np.reshape(rows, (*shape, -1)).swapaxes(0, 1).round(3)
     logits, border = (part.ravel().tolist() for part in np.split(values, [len(rates)], -1))
     axes |= {"alpha": ALPHAS} if info.is_ratio else {}
-    return ThresholdTable({**axes, "rate": rates}, logits, floor, border)
+    shifts = _shifts(info, pixels / 4, device, exact) if info.is_joint else ()
+    return ThresholdTable({**axes, "rate": rates}, logits, floor, border, *shifts)
+
+
+def _shifts(info: ModelInfo, pixels: float, device: str, exact: bool) -> list[list[float]]:
+    """A joint model's `stacks` and `phase`: how far they move a threshold's logit."""
+    looks, correlations, counts, rates = SHIFT_AXES.values()
+    side, generator = round_up(math.isqrt(int(pixels)) + 128, 32), torch.Generator(device)
+    side, inner = min(side, 2560), np.s_[None, 64:-64, 64:-64]
+
+    def logits(samples: np.ndarray, count: int = 1, taps: Taps | None = None) -> np.ndarray:
+        # Far apart, two pieces of one image are as independent as two images.
+        stack = np.stack([np.roll(samples, n * side // count, (0, 1)) for n in range(count)])
+        strength = make_predictor(info, device, exact, taps)(stack, np.ones(stack.shape, bool))
+        return _logits(np.ascontiguousarray(strength[inner]), rates, info.suppression_radius)
+
+    stacks, phase = [], []
+    for correlation in correlations:
+        spectra = (Spectrum.with_correlation(correlation),) * 2
+        images = _speckles((side, side), looks, spectra, generator.manual_seed(1))
+        found = in_threads(lambda job: logits(*job), itertools.product(images, counts))
+        by_count = np.reshape(list(found), (len(looks), len(counts), -1))
+        stacks.append(by_count - by_count[:, :1])
+        samples = speckle_field((side, side), spectra, generator, device).cpu().numpy()
+        phase.append(logits(samples, taps=(spectra[0].whitening(),) * 2) - logits(abs(samples)))
+    return [each.ravel().round(3).tolist() for each in (np.stack(stacks, 1), np.array(phase))]
 
 
 def calibrate_borders(
