@@ -9,7 +9,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from sar_edges.detection.estimation import sample_windows
 from sar_edges.detection.predictors import Predictor
+from sar_edges.scenes import Scene
 from sar_edges.scenes.kernels import average_intensity
 from sar_edges.speckle import Speckle, correlation_length
 
@@ -40,6 +42,13 @@ def resolution_block(speckle_at: Callable[[Block], Speckle], eager: bool) -> Blo
         speckle = speckle_at(tuple(block.tolist()))
     # Averaging never roughens speckle, but smooth ground looks rougher at each coarser scale.
     return tuple(block.tolist()) if speckle.looks > finest.looks / 3 else PIXEL
+
+
+def is_painted(scene: Scene) -> bool:
+    """Whether a few values cover most of it, as in a drawing whose shapes might pass for grains."""
+    blocks = [scene.read(window) for window in sample_windows(scene.grid, 3)]
+    values = np.concatenate([amplitude[0][valid] for amplitude, valid in blocks])
+    return bool(np.sort(np.unique(values, return_counts=True)[1])[-8:].sum() > len(values) / 2)
 
 
 def _lengths(speckle: Speckle) -> np.ndarray:

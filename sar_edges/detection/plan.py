@@ -13,7 +13,7 @@ from sar_edges.detection.estimation import (
     measure_speckle,
     sample_windows,
 )
-from sar_edges.detection.oversampling import PIXEL, Block, on_blocks, resolution_block
+from sar_edges.detection.oversampling import PIXEL, Block, is_painted, on_blocks, resolution_block
 from sar_edges.detection.predictors import Predictor, choose_predictor
 from sar_edges.detection.settings import Settings
 from sar_edges.detection.thresholds import FALSE_ALARM_RANGE, ThresholdStage, Zone, choose_threshold
@@ -90,6 +90,8 @@ def _estimated(scene: "Scene", info: ModelInfo) -> Plan:
 
     measure = cache(lambda block, window: _noisiest(averaged(block, window)))
     block = resolution_block(lambda block: measure(block, scene.grid)[0], eager=info.is_joint)
+    if block != PIXEL and is_painted(averaged(block, scene.grid)):
+        block = PIXEL
     speckle, texture = measure(block, scene.window)
     independence = channel_independence(averaged(block, scene.window))
     return Plan(info, ((0, speckle),), independence, texture if block == PIXEL else None, block)

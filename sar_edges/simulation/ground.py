@@ -22,6 +22,7 @@ class Style:
 
     texture: float = 1.0  # scales all unlabelled variation
     clutter: float = 1.0  # scales the chance of woods, relief, towns, roads and buildings
+    ships: float = 0.0  # the chance of several very bright targets outside any town
     field_size: tuple[float, float] = (20, 400)  # in columns
     full_contrast: float = 1.7  # a step of this many dB earns 63% of its label
     broad_share: float = 0.85  # of a one-look label, what contrast over a wide area earns
@@ -39,7 +40,7 @@ class Style:
             )
         if not (0 <= self.texture <= 5 and self.clutter >= 0):
             raise ValueError("texture must lie in 0..5, and clutter above 0")
-        for name in ("broad_share", "land_label", "building_label", "sharpening"):
+        for name in ("ships", "broad_share", "land_label", "building_label", "sharpening"):
             if not 0 <= getattr(self, name) <= 1:
                 raise ValueError(f"{name} must lie in 0..1")
 
@@ -270,6 +271,8 @@ def _buildings(canvas: Canvas, style: Style, town: Tensor) -> Tensor:
         offsets.append((axis - axis.floor()) * pitch - look_up(middle, lot))
         halves.append(look_up(half, lot))
     scattered = canvas.chance(0.3 * style.clutter) * (pitch / 160) ** 2
+    fleet = canvas.chance(style.ships) * (1 - town) if style.ships else 0
+    scattered = scattered + fleet * (pitch / 130) ** 2
     density = torch.lerp(scattered, canvas.uniform(-0.5, 0.9), town)
     present = look_up(canvas.uniform(shape=shape), lot) < density
 
@@ -280,7 +283,7 @@ def _buildings(canvas: Canvas, style: Style, town: Tensor) -> Tensor:
     roof = cover(0)
     shadow = cover(halves[0] * canvas.uniform(-1, 1) * canvas.chance(0.5)) * (1 - roof) * town
     glare = look_up(canvas.log_uniform(4, 40, shape) * canvas.uniform(0.5, 1.1), lot)
-    step = roof * glare - shadow * canvas.uniform(4, 12)
+    step = roof * (glare + fleet * (28 - 0.7 * glare)) - shadow * canvas.uniform(4, 12)
     canvas.shift(step, step + roof * _texture(canvas, style, 4))
     canvas.scatterers *= 1 - roof
     return roof + shadow

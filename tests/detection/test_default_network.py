@@ -74,10 +74,12 @@ def test_enlarged_speckle_has_no_edges_but_its_steps(model, factors, order):
     assert edges[390:410].any(0).mean() > 0.85
 
 
-def test_smooth_ground_is_not_taken_for_enlarged_speckle():
+def test_smooth_or_painted_ground_is_not_taken_for_enlarged_speckle():
     random = np.random.default_rng(0)
     scales = [ndimage.gaussian_filter(random.normal(size=(512, 512)), s) * s for s in (2, 8, 32)]
     assert block_of(np.exp(sum(scales)), "compact") == (1, 1)
+    board = np.kron(np.indices((20, 20)).sum(0) % 2 * 5 + 1, np.ones((12, 12)))
+    assert block_of(board, "compact") == (1, 1)
     assert block_of(abs(slc(256, "ew1")), "compact") == (1, 1)
 
 
