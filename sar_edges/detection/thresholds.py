@@ -15,7 +15,9 @@ from sar_edges.speckle import Speckle
 
 # The default promises at most 1e-4. A table can be out by a factor of two or three, but dropping
 # short, faint lines takes away more than half of what it lets through.
-DEFAULT_FALSE_ALARMS = 7e-5
+DEFAULT_FALSE_ALARMS = 5e-5
+# Of a joint model's it takes four fifths, and nearly all of its excess beside unknown ground.
+JOINT_FALSE_ALARMS, JOINT_RISE_SHARE = 1.5e-4, 0.25
 FALSE_ALARM_RANGE = (1e-8, 0.05)
 OPTICAL_THRESHOLD = 0.5
 SATURATED = 0.9999  # a model this sure of flat speckle has no strength left for an edge
@@ -39,7 +41,11 @@ def high_thresholds(
     variable, whose tail says how far the threshold may fall. A network's odds have a heavier tail,
     which averaging shortens by more, so the same fall keeps it within the rate.
     """
-    rate, floor = false_alarms or DEFAULT_FALSE_ALARMS, 0 if false_alarms else table.floor
+    rate, floor, rise_share = false_alarms or DEFAULT_FALSE_ALARMS, 0.0, 1.0
+    if not false_alarms:
+        floor = table.floor
+        if table.stacks:
+            rate, rise_share = JOINT_FALSE_ALARMS, JOINT_RISE_SHARE
     high = table.threshold(speckle, rate)
     if table.stacks and (channels > 1 or phase):
         high = _raise_odds(high, np.exp(table.shift(speckle, rate, channels, phase)))
@@ -47,7 +53,9 @@ def high_thresholds(
         fall = _fall(channels, rate)
         high = np.maximum(_raise_odds(high, fall**0.5), table.threshold(speckle, rate**fall))
         floor *= max(fall, LEAST_FLOOR_SHARE)  # for edges that only some of the channels show
-    factors = np.exp(np.insert(table.border_rises(speckle), len(table.depths), 0, axis=-1))
+    factors = np.exp(
+        rise_share * np.insert(table.border_rises(speckle), len(table.depths), 0, axis=-1)
+    )
     raised = _raise_odds(np.expand_dims(high, -1), factors)
     return np.maximum(raised, floor).astype(np.float32)
 

@@ -114,7 +114,8 @@ def _shifts(info: ModelInfo, pixels: float, device: str, exact: bool) -> list[li
 
     def logits(samples: np.ndarray, count: int = 1, taps: Taps | None = None) -> np.ndarray:
         # Far apart, two pieces of one image are as independent as two images.
-        stack = np.stack([np.roll(samples, n * side // count, (0, 1)) for n in range(count)])
+        places = [(n * side // count, round(n * 0.382 * side)) for n in range(count)]
+        stack = np.stack([np.roll(samples, place, (0, 1)) for place in places])
         strength = make_predictor(info, device, exact, taps)(stack, np.ones(stack.shape, bool))
         return _logits(np.ascontiguousarray(strength[inner]), rates, info.suppression_radius)
 
