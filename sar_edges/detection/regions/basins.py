@@ -18,8 +18,8 @@ CONTEXT = 3  # two rows to smooth, and one to see the slope
 
 
 @dataclass(frozen=True)
-class Band:
-    """Rows of a scene. `strength` and `valid` have CONTEXT more rows above and below."""
+class Slab:
+    """A band of rows. `strength` and `valid` have CONTEXT more rows above and below."""
 
     top: int
     strength: np.ndarray
@@ -45,7 +45,7 @@ class Basins(NamedTuple):
     last: Rim
 
 
-def find_basins(band: Band, areas: PixelAreas) -> Basins:
+def find_basins(band: Slab, areas: PixelAreas) -> Basins:
     """Divide a band into basins, and measure them and their borders."""
     strength = band.strength[CONTEXT:-CONTEXT]
     width = strength.shape[1]

@@ -12,7 +12,7 @@ import numpy as np
 
 from sar_edges.detection.plan import Plan
 from sar_edges.detection.regions.areas import pixel_areas
-from sar_edges.detection.regions.basins import CONTEXT, Band, find_basins
+from sar_edges.detection.regions.basins import CONTEXT, Slab, find_basins
 from sar_edges.detection.regions.graph import AREA, LENGTH, PIXELS, STRENGTH, Graph
 from sar_edges.detection.regions.merging import absorb, dissolve, merge, scale_of
 from sar_edges.detection.regions.options import RegionOptions
@@ -86,7 +86,7 @@ def _select(graph: Graph, options: RegionOptions) -> np.ndarray:
     return chosen & (graph.sums[:, AREA] >= options.min_area)
 
 
-def _bands(scene: Scene, strips: Iterable[Strip]) -> Iterator[Band]:
+def _bands(scene: Scene, strips: Iterable[Strip]) -> Iterator[Slab]:
     """Regroup strips into bands of one height, with the rows that they need on either side."""
     window, held, top = scene.window, [], 0
     rows = max(BAND_PIXELS // window.width, MIN_BAND_ROWS)
@@ -104,7 +104,7 @@ def _bands(scene: Scene, strips: Iterable[Strip]) -> Iterator[Band]:
             held = [each for each in held if each.row + each.height > top - CONTEXT]
 
 
-def _cut(strips: list[Strip], top: int, bottom: int, calibration: np.ndarray | None) -> Band:
+def _cut(strips: list[Strip], top: int, bottom: int, calibration: np.ndarray | None) -> Slab:
     def rows(plane: str, start: int, stop: int) -> np.ndarray:
         parts = [
             getattr(strip, plane)[..., max(start - strip.row, 0) : max(stop - strip.row, 0), :]
@@ -118,4 +118,4 @@ def _cut(strips: list[Strip], top: int, bottom: int, calibration: np.ndarray | N
     if missing := stop - start - len(valid):  # beyond the window
         beyond = (above, missing - above), (0, 0)
         strength, valid = np.pad(strength, beyond, "edge"), np.pad(valid, beyond)
-    return Band(top, strength, valid, rows("channels", top, bottom), calibration)
+    return Slab(top, strength, valid, rows("channels", top, bottom), calibration)
