@@ -15,10 +15,11 @@ from sar_edges.compiled import kernel
 from sar_edges.detection.plan import Plan
 from sar_edges.detection.regions.graph import AREA, LENGTH, PIXELS, STRENGTH, Graph
 
+NETWORK_LEVEL, GR_LEVEL = 0.18, 0.12  # the least, since texture does not fade as speckle does
 FULL_CONTRAST = 2.0  # in dB; a border with less counts for less
 CONTRAST_ALLOWANCE = 0.5  # in dB; so that a strong line can part two fields of one shade
 USUAL_SIZE = 300.0  # in pixels; a border between such regions is as salient as it is strong
-FULL_SIZE = 10_000.0  # more adds nothing, so that a wide sea stays whole
+FULL_SIZE = 5000.0  # more adds nothing, so that a wide sea stays whole
 SIZE_POWER = 0.3
 STEPS = 1.4 ** np.arange(-8, 0)  # shares of the level
 LEAST_EXCESS = 0.05  # a share of the strength, which keeps the order of borders in the noise
@@ -32,10 +33,14 @@ class Scale(NamedTuple):
 
 
 def scale_of(plan: Plan, merge: float) -> Scale:
-    """A network gives speckle next to no strength. GR gives it half of the threshold."""
+    """The level rises with the threshold of edges, where speckle has raised that far.
+
+    A network gives a border in flat speckle next to no strength. GR gives it half the threshold.
+    """
+    threshold = max(zone.threshold for zone in plan.zones)
     if plan.info.spec.architecture == "gr":
-        return Scale(0.5 * max(zone.threshold for zone in plan.zones), 0.12 * merge)
-    return Scale(0.0, 0.18 * merge)
+        return Scale(threshold / 2, merge * max(GR_LEVEL, threshold / 3))
+    return Scale(0.0, merge * max(NETWORK_LEVEL, threshold / 2))
 
 
 def merge(graph: Graph, scale: Scale) -> None:
