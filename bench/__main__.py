@@ -26,7 +26,11 @@ def simulate(folder: Path, quick: bool) -> Iterator[Row]:
     yield Row("`simulate`", f"{ours:.1f} s", beside, f"{plain / ours:.1f}× as fast")
 
 
-SCENE_ROWS = ["default", "gr", "formats", "outputs", "product", "scaling", "cores", "chip", "chips"]
+MAIN_ROWS = [
+    "default", "avx2", "gr", "formats", "product", "channels", "serial", "segment", "first", "chip",
+    "calibrate", "simulate",
+]  # fmt: skip
+MORE_SCENE_ROWS = ["outputs", "scaling", "cores", "chips"]
 OTHER_ROWS = {
     function.__name__: function
     for function in (cog, segment, result, msmsfnet, simulate, train, gpu)
@@ -34,11 +38,15 @@ OTHER_ROWS = {
 
 
 def main(words: list[str] | None = None) -> None:
-    names = [*SCENE_ROWS, *OTHER_ROWS]
+    names = list(dict.fromkeys([*MAIN_ROWS, *MORE_SCENE_ROWS, *OTHER_ROWS]))
     parser = argparse.ArgumentParser("python -m bench", description=__doc__)
     parser.add_argument(
-        "rows", nargs="*", metavar="ROW", help=f"of {', '.join(names)}; default all"
+        "rows",
+        nargs="*",
+        metavar="ROW",
+        help=f"of {', '.join(names)}; by default those up to simulate",
     )
+    parser.add_argument("--all", action="store_true", help="every row")
     parser.add_argument(
         "--quick", action="store_true", help="small inputs, where start-up dominates"
     )
@@ -55,7 +63,7 @@ def main(words: list[str] | None = None) -> None:
                 OTHER_ROWS[name](folder, arguments.quick)
                 if name in OTHER_ROWS
                 else getattr(scenes, name)()
-                for name in arguments.rows or names
+                for name in arguments.rows or (names if arguments.all else MAIN_ROWS)
             )
         )
 

@@ -55,6 +55,11 @@ class Inputs:
 
         return self._made("amplitude{}x{}.tif".format(*shape), make)
 
+    def dates(self, count: int) -> list[Path]:
+        """The swath under other names. That they are alike does not change the time they take."""
+        names = (f"date{number}.tif" for number in range(count))
+        return [self._made(name, lambda path: os.link(self.swath(), path)) for name in names]
+
     def product(self, swaths: int) -> Path:
         """A SAFE folder in which each sub-swath has the pixels of `swath`."""
         layout = replace(self.layout, swaths=("IW1", "IW2", "IW3")[:swaths])

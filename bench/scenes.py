@@ -1,6 +1,7 @@
 """Detection from file to file, with start-up included."""
 
 import shutil
+import subprocess
 import sys
 from collections.abc import Iterator
 from functools import cached_property
@@ -11,9 +12,17 @@ from bench.inputs import Inputs
 from bench.measure import Row, Usage, run, sar_edges
 from bench.outputs import write_hills
 from sar_edges.machine import count_cores
+from sar_edges.models.metadata import DEFAULT_MODEL
 
 TOUZI = "otbcli_EdgeExtraction"
 CHIP_SIDE = 256
+MANY_THREADS = 16
+AVX2_ONLY = (
+    "ONEDNN_MAX_CPU_ISA=AVX2",
+    "NUMBA_CPU_NAME=haswell",
+    "NUMBA_CPU_FEATURES=",
+    "NPY_DISABLE_CPU_FEATURES=X86_V4 AVX512_ICL AVX512_SPR",
+)
 CHIPS_BY_API = """
 import pathlib, sys, sar_edges
 if __name__ == "__main__":
@@ -35,6 +44,11 @@ class SceneBench:
 
     def default(self) -> Iterator[Row]:
         yield self._beside_touzi("Default model, CInt16 swath to thin edges", self._swath)
+
+    def avx2(self) -> Iterator[Row]:
+        self._command(AVX2_ONLY, self.inputs.chips(1, 512) / "0.tif")
+        usage = self._command(AVX2_ONLY, self.inputs.swath())
+        yield self._beside_touzi("The same, with AVX-512 and VNNI hidden", usage)
 
     def gr(self) -> Iterator[Row]:
         usage = self._detect(self.inputs.swath(), model="gr")
@@ -68,6 +82,48 @@ class SceneBench:
         usage = self._detect(self.inputs.product(3))
         yield self._beside_swath("A whole three-swath product", usage)
 
+    def channels(self) -> Iterator[Row]:
+        """The top third of the swath. A chip's time is taken off, or start-up would flatter."""
+        height, width = self.inputs.layout.stored_shape
+        options = ["--stack", "--window", 0, 0, width, height // 3]
+        first, *others = self.inputs.dates(10)
+        one = self._detect(first, ".tif", *options)
+        for work, count in (("Two channels, as VV+VH", 2), ("Ten dates", 10)):
+            usage = self._detect(first, ".tif", *others[: count - 1], *options)
+            times = (usage.seconds - self._chip) / (one.seconds - self._chip)
+            yield Row(work, str(usage), f"one channel: {one}", f"{times:.1f}× as long")
+
+    def serial(self) -> Iterator[Row]:
+        """With more threads than cores, so that all work that can be shared out is."""
+        for name, source in (("TIFF", self.inputs.swath()), ("zip", self.inputs.zipped())):
+            for suffix in (".tif", ".gpkg"):
+                self._warm(DEFAULT_MODEL, suffix)
+                with TemporaryDirectory(dir=self.inputs.folder) as folder:
+                    words = [sys.executable, "-m", "bench.serial", "detect", source, "-q"]
+                    words += ["-o", Path(folder, f"edges{suffix}"), "--device", "cpu"]
+                    printed = subprocess.check_output([*words, "--threads", str(MANY_THREADS)])
+                main, pools, total = map(float, printed.split())
+                yield Row(
+                    f"Work that only one thread can do, {name} to `{suffix}`",
+                    f"{main + pools:.2f} CPU-s",
+                    f"all {MANY_THREADS} threads: {total:.1f} CPU-s",
+                    f"{(main + pools) / total:.1%}",
+                )
+
+    def first(self) -> Iterator[Row]:
+        chip = self.inputs.chips(1, 512) / "0.tif"
+        with TemporaryDirectory(dir=self.inputs.folder) as cache:
+            empty = (f"NUMBA_CACHE_DIR={cache}", f"XDG_CACHE_HOME={cache}")
+            first, second = (self._command(empty, chip).seconds for _ in range(2))
+        beside, more = f"the second: {second:.1f} s", f"{first - second:.1f} s more"
+        yield Row("The first run after installing", f"{first:.1f} s", beside, more)
+
+    def calibrate(self) -> Iterator[Row]:
+        options = ["--device", "cpu", *["--pixels", 1e4] * self.inputs.quick]
+        with TemporaryDirectory(dir=self.inputs.folder) as folder:
+            usage = sar_edges("calibrate", DEFAULT_MODEL, "-o", Path(folder, "model"), *options)
+        yield Row("`calibrate`, the default model", str(usage))
+
     def scaling(self) -> Iterator[Row]:
         usage = self._detect(self.inputs.mosaic(10, 1))
         yield self._beside_swath("Ten times the swath's area", usage)
@@ -76,8 +132,7 @@ class SceneBench:
         yield self._beside_swath("One thread", self._detect(self.inputs.swath(), threads=1))
 
     def chip(self) -> Iterator[Row]:
-        chip = self.inputs.chips(1, 512) / "0.tif"
-        ours = min(self._detect(chip) for _ in range(3)).seconds
+        ours = self._chip
         peer = min(run(sys.executable, "-c", "import torch, rasterio") for _ in range(3)).seconds
         beside = f"`import torch, rasterio`: {peer:.2f} s"
         yield Row("A 512² chip, second run", f"{ours:.2f} s", beside, f"{ours / peer:.2f}× as long")
@@ -108,6 +163,10 @@ class SceneBench:
         return self._detect(self.inputs.swath())
 
     @cached_property
+    def _chip(self) -> float:
+        return min(self._detect(self.inputs.chips(1, 512) / "0.tif") for _ in range(3)).seconds
+
+    @cached_property
     def _touzi(self) -> Usage:
         radii = ["-filter.touzi.xradius", 5, "-filter.touzi.yradius", 5]
         source = ["-in", self.inputs.amplitude(), "-filter", "touzi", *radii]
@@ -120,18 +179,27 @@ class SceneBench:
         source: Path,
         suffix: str = ".tif",
         *more: object,
-        model: str = "compact",
+        model: str = DEFAULT_MODEL,
         threads: int = 0,
     ) -> Usage:
-        """The first use of a model or a format compiles it, so a chip goes ahead."""
-        if (model, suffix) not in self._warmed:
-            self._warmed.add((model, suffix))
-            self._detect(self.inputs.chips(1, 512) / "0.tif", suffix, model=model)
+        self._warm(model, suffix)
         options = ["--model", model, "--device", "cpu", "--threads", threads or count_cores()]
         with TemporaryDirectory(dir=self.inputs.folder) as folder:
             return sar_edges(
                 "detect", source, "-o", Path(folder, f"edges{suffix}"), *options, *more
             )
+
+    def _warm(self, model: str, suffix: str) -> None:
+        """The first use of a model or a format compiles it, so a chip goes ahead."""
+        if (model, suffix) not in self._warmed:
+            self._warmed.add((model, suffix))
+            self._detect(self.inputs.chips(1, 512) / "0.tif", suffix, model=model)
+
+    def _command(self, variables: tuple[str, ...], source: Path) -> Usage:
+        """The default model, with these variables in its environment."""
+        command = ["env", *variables, sys.executable, "-m", "sar_edges", "detect", source, "-q"]
+        with TemporaryDirectory(dir=self.inputs.folder) as folder:
+            return run(*command, "--device", "cpu", "-o", Path(folder, "edges.tif"))
 
     def _beside_touzi(self, work: str, usage: Usage) -> Row:
         ours = f"{usage}, {self.inputs.pixels / usage.seconds / 1e6:.0f} Mpx/s"
