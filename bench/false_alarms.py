@@ -35,6 +35,11 @@ def flat_intensities(side: int, seed: int = 1) -> Iterator[tuple[str, np.ndarray
     yield "30 looks, white", draw(30, "white")
     yield "IW3 after a 5 × 5 mean", ndimage.uniform_filter(slc, 5)
     yield "IW GRD after a 5 × 5 Lee filter", lee_filter(grd, 4.4)
+    rows, columns = np.ogrid[:side, :side]
+    gaps = (columns + rows // 5) % 96 < 32
+    yield "1 look, IW3, within 32 pixels of nodata", np.where(gaps, np.nan, slc)
+    calm = columns < side // 2
+    yield "A mosaic of 30 and 2 looks", np.where(calm, draw(30, "white"), draw(2, "iw2"))
 
 
 def lee_filter(intensity: np.ndarray, looks: float) -> np.ndarray:
@@ -52,8 +57,9 @@ def marked(intensity: np.ndarray, model: str, rate: float | None) -> float:
 
 
 def cell(intensity: np.ndarray, model: str) -> str:
+    valid = np.isfinite(intensity).mean()
     try:
-        return ", ".join(f"{marked(intensity, model, rate) / rate:.2f}" for rate in RATES)
+        return ", ".join(f"{marked(intensity, model, rate) / valid / rate:.2f}" for rate in RATES)
     except ModelError:
         return "refused"
 

@@ -23,6 +23,14 @@ def has_bfloat16() -> bool:
     return False
 
 
+def lacks_vnni() -> bool:
+    """Whether this is an x86 processor that sums products of 8-bit numbers in only 16 bits."""
+    from llvmlite.binding import get_host_cpu_features
+
+    has = get_host_cpu_features().get
+    return bool(has("sse2")) and not (has("avx512vnni") or has("avxvnni"))
+
+
 def free_memory() -> int:
     """The bytes that this process could still take, within a container's limit too."""
     free = sys.maxsize

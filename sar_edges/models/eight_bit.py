@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from sar_edges.machine import lacks_vnni
 from sar_edges.models.spec import ACTIVATION_RANGE, INPUT_RANGE
 
 INPUT_STEP = INPUT_RANGE / 127
@@ -22,6 +23,8 @@ def quantise(graph: Any, openvino: Any) -> None:
     passes = Manager()
     passes.register_pass(ConstantFolding())
     passes.run_passes(graph)
+
+    headroom = 2 if lacks_vnni() else 1  # weights of 7 bits cannot overflow its sums
 
     def rounded(values: Any, least: Any, most: Any, levels: int = 256) -> Any:
         limits = [openvino.op.Constant(np.asarray(each, np.float32)) for each in (least, most)]
@@ -41,6 +44,7 @@ def quantise(graph: Any, openvino: Any) -> None:
                 ratios = openvino.opset13.multiply(steps, np.float32(INPUT_STEP))
                 node.input(0).replace_source_output(rounded(ratios, -128 * INPUT_STEP, INPUT_RANGE))
             most = np.abs(kernel.get_node().data).max((1, 2, 3), keepdims=True).clip(1e-6)
+            most *= headroom
             node.input(1).replace_source_output(rounded(kernel, -most, most, 255))
     graph.validate_nodes_and_infer_types()
 
