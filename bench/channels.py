@@ -18,6 +18,7 @@ CASES = {
     "opposite contrasts": lambda first, fresh: -first,
     "unrelated contrasts": lambda first, fresh: fresh,
     "half the contrast": lambda first, fresh: first / 2,
+    "no contrast": lambda first, fresh: 0 * first,
 }
 
 
