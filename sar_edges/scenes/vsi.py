@@ -25,7 +25,9 @@ def vsi_path(path: str) -> str:
         return f"/vsi{container}/{{{archive}}}/{member.lstrip('/')}"
     if scheme == "file":
         return rest
-    return f"/vsi{scheme}/{rest}" if scheme in _CLOUDS else f"/vsicurl/{path}"
+    if scheme in _CLOUDS:
+        return f"/vsi{scheme}/{rest}"
+    return f"/vsicurl/{path}" if scheme in ("http", "https", "ftp") else path  # such as vrt://
 
 
 class _VsiFile(io.RawIOBase):
