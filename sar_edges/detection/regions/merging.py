@@ -15,8 +15,10 @@ from sar_edges.compiled import kernel
 from sar_edges.detection.plan import Plan
 from sar_edges.detection.regions.graph import AREA, LENGTH, PIXELS, STRENGTH, Graph
 
-NETWORK_LEVEL, GR_LEVEL = 0.18, 0.12  # the least, since texture does not fade as speckle does
+NETWORK_LEVEL, GR_LEVEL = 0.16, 0.1  # the least, since texture does not fade as speckle does
+STACK_LEVEL = 1.2  # times as high, since several channels make every border stronger
 FULL_CONTRAST = 2.0  # in dB; a border with less counts for less
+STARK_CONTRAST = 6.0  # in dB; one with more counts for more, as round an islet or a ship
 CONTRAST_ALLOWANCE = 0.5  # in dB; so that a strong line can part two fields of one shade
 USUAL_SIZE = 300.0  # in pixels; a border between such regions is as salient as it is strong
 FULL_SIZE = 5000.0  # more adds nothing, so that a wide sea stays whole
@@ -32,12 +34,13 @@ class Scale(NamedTuple):
     level: float  # the salience under which regions join
 
 
-def scale_of(plan: Plan, merge: float) -> Scale:
+def scale_of(plan: Plan, channels: int, merge: float) -> Scale:
     """The level rises with the threshold of edges, where speckle has raised that far.
 
     A network gives a border in flat speckle next to no strength. GR gives it half the threshold.
     """
     threshold = max(zone.threshold for zone in plan.zones)
+    merge *= STACK_LEVEL if channels > 1 else 1
     if plan.info.spec.architecture == "gr":
         return Scale(threshold / 2, merge * max(GR_LEVEL, threshold / 3))
     return Scale(0.0, merge * max(NETWORK_LEVEL, threshold / 2))
@@ -100,9 +103,10 @@ def _strength_and_size(
             difference = db[one, channel] - db[other, channel]
             if difference == difference:
                 squares, shared = squares + difference * difference, shared + 1
-        contrast = min(np.sqrt(squares / np.float32(max(shared, 1))), FULL_CONTRAST)
+        contrast = np.sqrt(squares / np.float32(max(shared, 1)))
         mean = borders[index, STRENGTH] / borders[index, LENGTH]
-        share = (contrast + CONTRAST_ALLOWANCE) * (1 / (FULL_CONTRAST + CONTRAST_ALLOWANCE))
+        share = min((contrast + CONTRAST_ALLOWANCE) / (FULL_CONTRAST + CONTRAST_ALLOWANCE), 1.0)
+        share *= max(contrast / STARK_CONTRAST, 1.0)
         strength[index] = max(mean - noise, LEAST_EXCESS * mean) * np.sqrt(np.float32(share))
         harmonic = pixels[one] * pixels[other] / (pixels[one] + pixels[other])
         size[index] = min(harmonic, FULL_SIZE) * (1 / USUAL_SIZE)

@@ -58,7 +58,7 @@ def segment_strips(
     if pixels > LARGE_PIXELS:
         release_memory()
     graph = stitcher.graph()
-    merge(graph, scale_of(plan, options.merge))
+    merge(graph, scale_of(plan, scene.channels, options.merge))
     levels = graph.sums[1:, PIXELS].copy(), graph.db[1:, 0]
     chosen = _select(graph, options)
 
