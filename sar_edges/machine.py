@@ -2,9 +2,12 @@
 
 import ctypes
 import os
+import platform
 import sys
 from contextlib import suppress
 from pathlib import Path
+
+_M_ARENA_MAX = -8
 
 
 def count_cores() -> int:
@@ -46,6 +49,15 @@ def release_memory() -> None:
     if sys.platform == "linux":
         with suppress(AttributeError):  # another C library
             ctypes.CDLL(None).malloc_trim(0)
+
+
+def share_freed_memory() -> None:
+    """Let threads reuse each other's freed memory. It holds for the whole process, for good.
+
+    glibc would give each thread a heap of its own, which adds a sixth to a scene's peak.
+    """
+    if platform.libc_ver()[0] == "glibc" and "MALLOC_ARENA_MAX" not in os.environ:
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1 + count_cores() // 8)
 
 
 def keep_freed_memory() -> None:

@@ -9,6 +9,7 @@ import typer
 import sar_edges
 from sar_edges.errors import SarEdgesError, UsageError
 from sar_edges.extras import explaining_extras, requirements
+from sar_edges.machine import share_freed_memory
 
 COMMANDS = {
     "detect": "Find edges, as lines, a raster or a picture.",
@@ -70,6 +71,7 @@ def _root(
 
 def main(arguments: list[str] | None = None) -> None:
     """Run a command, and turn the errors that users can cause into one line."""
+    share_freed_memory()
     try:
         with explaining_extras():
             app(arguments, prog_name="sar-edges")

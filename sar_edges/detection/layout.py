@@ -11,7 +11,7 @@ from sar_edges.machine import free_memory
 MIB = 2**20
 # The memory for the rows in flight and two cores' tiles, and the most pixels that may be computed
 # for each one given. The next is taken if margins would waste more.
-BUDGETS = ((350 * MIB, 1.7), (500 * MIB, 3.0), (1400 * MIB, 2.5), (3000 * MIB, math.inf))
+BUDGETS = ((350 * MIB, 1.7), (400 * MIB, 3.2), (1400 * MIB, 2.5), (3000 * MIB, math.inf))
 CORE_BYTES = 96 * MIB  # for each further core
 TILE_BYTES = 12  # for a pixel of a tile, on top of its samples and the predictor's own
 AMPLE_WASTE = 1.12  # smaller tiles stay in the cache, and share the work more evenly
@@ -73,11 +73,13 @@ def lay_out(
         most = min(predictor.device_bytes // (3 * predictor.pixel_bytes), most)
     least, cheap = max(margin, 32), max(round(4 * margin / (AMPLE_WASTE - 1)), 512)
 
+    lag = margin + LINK_REACH  # rows: the first band is taller, and part of each waits for the next
+
     def best(memory: int, workers: int) -> Layout:
         shapes = []
         for height in {round(least * 1.1**step) for step in range(48)}:
             height = min(height, cheap, len(rows))
-            band = (height + 2 * margin) * sample_bytes + (height + 2 * LINK_REACH) * result_bytes
+            band = (height + 2 * margin) * sample_bytes + (height + lag) * result_bytes
             pixels = min((memory - band * len(columns)) // (workers * tile_bytes), most)
             if (width := min(pixels // (height + 2 * margin) - 2 * margin, 2 * cheap)) >= least:
                 shapes.append((height, width))

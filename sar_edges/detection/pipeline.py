@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from sar_edges.scenes import Scene
 
 READ_BYTES = 8 * 2**20  # in one read, unless that would be fewer than 16 rows or more than 512
-STRIP_PIXELS = 6_000_000  # in a strip, unless that would be fewer than 192 rows or more than 640
+STRIP_BYTES = 24 * 2**20  # in a strip, unless that would be fewer than 112 rows or more than 640
 BLOCK_COLUMNS = 2048
 MAX_READERS = 4
 THREADED_PIXELS = 2**19  # smaller jobs are done sooner than threads start
@@ -152,7 +152,7 @@ def _linked(
     that little of a band waits for the next.
     """
     down, across = area
-    height = min(max(STRIP_PIXELS // (len(across) * (1 + len(work.kept))), 192), 640)
+    height = min(max(STRIP_BYTES // (len(across) * (1 + 4 * len(work.kept))), 112), 640)
     cuts = [
         row - work.link_reach
         for row in bands[:-1]
@@ -166,7 +166,7 @@ def _linked(
         map_tiles(work.link, graded, *spans, workers, workers * height * len(across))
     ) as strips:
         # In the background, reading goes on while the caller writes.
-        yield from in_background(strips, 2) if workers else strips
+        yield from in_background(strips, 1) if workers else strips
 
 
 def _read(
