@@ -11,7 +11,13 @@ from sar_edges.machine import free_memory
 MIB = 2**20
 # The memory for the rows in flight and two cores' tiles, and the most pixels that may be computed
 # for each one given. The next is taken if margins would waste more.
-BUDGETS = ((350 * MIB, 1.7), (400 * MIB, 3.2), (1400 * MIB, 2.5), (3000 * MIB, math.inf))
+BUDGETS = (
+    (350 * MIB, 1.7),
+    (400 * MIB, 3.5),
+    (700 * MIB, 2.5),
+    (1400 * MIB, 2.5),
+    (3000 * MIB, math.inf),
+)
 CORE_BYTES = 96 * MIB  # for each further core
 TILE_BYTES = 12  # for a pixel of a tile, on top of its samples and the predictor's own
 AMPLE_WASTE = 1.12  # smaller tiles stay in the cache, and share the work more evenly

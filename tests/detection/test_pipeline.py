@@ -43,7 +43,10 @@ def whole(request):
 
 def test_the_strength_is_the_torch_model_s(whole):
     model, _, result = whole
-    np.testing.assert_allclose(result.strength, in_torch(model, IMAGE), atol=2e-5)
+    expected = in_torch(model, IMAGE)
+    exact = detect(IMAGE, model, precision="float32")
+    np.testing.assert_allclose(exact.strength, expected, atol=2e-5)
+    assert np.abs(result.strength - expected).mean() < 0.003  # in 8 bits, if the model has them
     assert (result.valid == np.isfinite(IMAGE)).all()
     assert result.edges.mean() > 0.003 and not result.edges[~result.valid].any()
 

@@ -72,7 +72,7 @@ def test_a_window_has_no_border_of_its_own(edges):
 
 
 def test_a_floor_that_is_high_enough_is_not_raised():
-    table = with_rises([9, 0.01, 0, 0, 0]).thresholds
+    table = with_rises([40, 0.01, 0, 0, 0]).thresholds
     first, *others = high_thresholds(replace(table, floor=0.6), Speckle(30), None)
     assert first > 0.6 and others == pytest.approx([0.6] * 5)
 
@@ -104,7 +104,7 @@ def test_calibrated_edges_round_holes_do_not_depend_on_where_the_work_is_cut(mod
     source, options = image if blended else stack, {"false_alarms": 0.02, "precision": "float32"}
     options |= {"tile": 256} if blended else {}
     expected = detect(source, model, **options).edges
-    assert expected.mean() > 0.01
+    assert expected.sum() > 1000
     if not blended:
         assert (detect(source, model, tile=96, threads=2, **options).edges == expected).all()
     with open_scene(source, ReadOptions(scale="amplitude", stack=not blended)) as scene:

@@ -35,10 +35,10 @@ def test_the_weights_of_overlapping_spans_add_up_to_one(axis, side):
 def layout_of(shape, threads, margin=128, pixel_bytes=40, **more):
     predictor = Predictor(None, margin, 32, pixel_bytes, 1, None, **more)
     area = tuple(Axis(0, size, size) for size in shape)
-    options = {"tile": None, "threads": threads, "sample_bytes": 8, "result_bytes": 3}
+    options = {"tile": None, "threads": threads, "sample_bytes": 4, "result_bytes": 2}
     result = layout.lay_out(predictor, margin, area, **options)
     sides = [max(s.high - s.low for s in spans) for spans in (result.rows, result.columns)]
-    return result, sides[0] * (shape[1] * 8 + result.workers * sides[1] * pixel_bytes), sides
+    return result, sides[0] * (shape[1] * 4 + result.workers * sides[1] * pixel_bytes), sides
 
 
 @pytest.mark.parametrize("threads", [1, 2])
