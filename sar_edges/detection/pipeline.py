@@ -82,7 +82,7 @@ def redraw(whole: Strip, scene: "Scene", plan: Plan, settings: Settings) -> tupl
     Nothing is read, so the window's border counts as the scene's. Of several channels, only the
     scene's own speckle is known.
     """
-    plan, (height, width) = plan.with_threshold(settings, scene.channels), whole.edges.shape
+    plan, (height, width) = plan.with_threshold(settings), whole.edges.shape
     zones = tuple(zone._replace(column=zone.column - scene.window.col) for zone in plan.zones)
     texture = plan.thresholds.texture if scene.channels == 1 else None
     thresholds = replace(plan.thresholds, zones=zones, texture=texture)

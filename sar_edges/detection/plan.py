@@ -13,8 +13,15 @@ from sar_edges.detection.estimation import (
     measure_speckle,
     sample_windows,
 )
-from sar_edges.detection.oversampling import PIXEL, Block, is_painted, on_blocks, resolution_block
 from sar_edges.detection.predictors import Predictor, choose_predictor
+from sar_edges.detection.resolution import (
+    PIXEL,
+    Block,
+    for_stack,
+    is_painted,
+    on_blocks,
+    resolution_block,
+)
 from sar_edges.detection.settings import Settings
 from sar_edges.detection.thresholds import FALSE_ALARM_RANGE, ThresholdStage, Zone, choose_threshold
 from sar_edges.detection.whitening import Taps, estimate_taps
@@ -39,6 +46,7 @@ class Plan:
     texture: Texture | None = None
     block: Block = PIXEL  # the pixels that are averaged, where the scene is oversampled
     taps: Taps | None = None  # that whiten complex samples, if the model uses their phase
+    channels: int = 1
     thresholds: ThresholdStage = field(default_factory=lambda: ThresholdStage(()))
 
     @property
@@ -47,9 +55,12 @@ class Plan:
 
     def predictor(self, settings: Settings, pixels: float) -> Predictor:
         """What finds the scene's strength in this process, for a job of so many pixels."""
-        return on_blocks(choose_predictor(self.info, settings, pixels, self.taps), self.block)
+        predictor = choose_predictor(self.info, settings, pixels, self.taps)
+        if self.info.is_joint:
+            predictor = for_stack(predictor, self.channels)
+        return on_blocks(predictor, self.block)
 
-    def with_threshold(self, settings: Settings, channels: int) -> "Plan":
+    def with_threshold(self, settings: Settings) -> "Plan":
         """The same plan for the `threshold` or `false_alarms` of these settings."""
         info, rate = self.info, settings.false_alarms
         if settings.threshold is not None or info.is_optical:
@@ -57,7 +68,7 @@ class Plan:
             return replace(self, thresholds=ThresholdStage((Zone(0, threshold),)))
         if rate:  # lines through blocks are one pixel wide all the same, and so mark less
             rate = min(rate * math.sqrt(math.prod(self.block)), max(rate, FALSE_ALARM_RANGE[1]))
-        worth = 1 + self.independence * (channels - 1)
+        worth = 1 + self.independence * (self.channels - 1)
         zones = tuple(
             Zone(column, choose_threshold(info, speckle, rate, worth, bool(self.taps)), speckle)
             for column, speckle in self.speckles
@@ -76,7 +87,7 @@ def make_plan(scene: "Scene", settings: Settings) -> Plan:
         plan = _estimated(scene, plan.info)
     if plan.info.is_joint and scene.is_complex and plan.block == PIXEL:
         plan = replace(plan, taps=_taps(scene))
-    return plan.with_threshold(settings, scene.channels)
+    return replace(plan, channels=scene.channels).with_threshold(settings)
 
 
 def _estimated(scene: "Scene", info: ModelInfo) -> Plan:

@@ -15,10 +15,10 @@ from sar_edges.speckle import Speckle, correlation_length
 CORRELATION_REACH = 0.45  # past the table's end, on its scale: from about 0.9 to 0.95
 BORDER_DEPTHS = (4, 8, 16, 32, 64, 128)  # in pixels from unknown ground
 # The knots of `stacks` and `phase`. Their correlation is the same along both axes.
-SHIFT_AXES = {
+SHIFT_AXES: dict[str, list[Any]] = {
     "looks": [1.0, 4.4, 30.0],
     "row_correlation": [0.0, 0.42, 0.75],
-    "channels": [1, 2, 4, 12],
+    "channels": [1, 2, 3, 12],
     "rate": [2e-4, 1e-3, 1e-2],
 }
 

@@ -11,6 +11,7 @@ import torch
 
 from sar_edges.detection.devices import choose_device
 from sar_edges.detection.predictors import LARGE_MODEL, Predictor, make_predictor
+from sar_edges.detection.resolution import for_stack
 from sar_edges.detection.settings import Settings
 from sar_edges.detection.thinning import LOW_SHARE, find_ridges, grade
 from sar_edges.detection.thresholds import STEP, distance_rings
@@ -109,14 +110,15 @@ def calibrate(
 def _shifts(info: ModelInfo, pixels: float, device: str, exact: bool) -> list[list[float]]:
     """A joint model's `stacks` and `phase`: how far they move a threshold's logit."""
     looks, correlations, counts, rates = SHIFT_AXES.values()
-    side, generator = round_up(math.isqrt(int(pixels)) + 128, 32), torch.Generator(device)
+    side, generator = round_up(math.isqrt(int(pixels)) + 128, 64), torch.Generator(device)
     side, inner = min(side, 2560), np.s_[None, 64:-64, 64:-64]
 
     def logits(samples: np.ndarray, count: int = 1, taps: Taps | None = None) -> np.ndarray:
         # Far apart, two pieces of one image are as independent as two images.
         places = [(n * side // count, round(n * 0.382 * side)) for n in range(count)]
         stack = np.stack([np.roll(samples, place, (0, 1)) for place in places])
-        strength = make_predictor(info, device, exact, taps)(stack, np.ones(stack.shape, bool))
+        predictor = for_stack(make_predictor(info, device, exact, taps), count)
+        strength = predictor(stack, np.ones(stack.shape, bool))
         return _logits(np.ascontiguousarray(strength[inner]), rates, info.suppression_radius)
 
     stacks, phase = [], []

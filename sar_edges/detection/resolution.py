@@ -1,11 +1,12 @@
-"""Working at a scene's true resolution, where its pixels are much smaller than its speckle.
+"""Running a model on averaged blocks of pixels, and enlarging its strength again.
 
-A model would take the grains of enlarged speckle for ground. It is run on averaged blocks of
-pixels instead, and its strength is enlarged again.
+A model would take the grains of enlarged speckle for ground, so an oversampled scene is seen only
+at its true resolution.
 """
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -23,6 +24,8 @@ RESOLVED_LENGTH = 3.3
 TABULATED_LENGTH = 6.0  # the longest for which thresholds are known
 FEW_LOOKS = 3  # with more, filters and texture lengthen the correlation too, but edges are sharp
 MAX_LOOKS = 50  # past them, what correlates is more likely the ground
+LONG_STACK = 3  # channels
+HALF_SIZE_SHARE = 0.45
 
 
 def resolution_block(speckle_at: Callable[[Block], Speckle], eager: bool) -> Block:
@@ -62,8 +65,8 @@ def on_blocks(inner: Predictor, block: Block) -> Predictor:
 
     def predict(samples: np.ndarray, known: np.ndarray, threads: int) -> np.ndarray:
         channels = [
-            average_intensity(np.ascontiguousarray(amplitude), np.ascontiguousarray(valid), *block)
-            for amplitude, valid in zip(samples, known, strict=True)
+            average_intensity(np.abs(channel), np.ascontiguousarray(valid), *block)
+            for channel, valid in zip(samples, known, strict=True)
         ]
         strength = inner(*map(np.stack, zip(*channels, strict=True)), threads)  # type: ignore[call-arg]
         for axis in (1, 0):
@@ -81,6 +84,19 @@ def on_blocks(inner: Predictor, block: Block) -> Predictor:
         uses_phase=False,
         blended_side=inner.blended_side and inner.blended_side * side,
     )
+
+
+def for_stack(joint: Predictor, channels: int) -> Predictor:
+    """A long stack is also seen at half its size, where the faint edges of large fields show."""
+    if channels < LONG_STACK:
+        return joint
+    half = on_blocks(joint, (2, 2))
+
+    def predict(*tile: Any) -> np.ndarray:
+        return (1 - HALF_SIZE_SHARE) * joint.predict(*tile) + HALF_SIZE_SHARE * half.predict(*tile)
+
+    pixel_bytes = joint.pixel_bytes + half.pixel_bytes
+    return replace(half, predict=predict, pixel_bytes=pixel_bytes, uses_phase=joint.uses_phase)
 
 
 def _doubled(rows: np.ndarray) -> np.ndarray:
