@@ -5,6 +5,8 @@ follows the number of edges. Each decides from the image as it was before its ow
 order of the list never matters.
 """
 
+from typing import Any
+
 import numpy as np
 
 from sar_edges.compiled import kernel
@@ -127,7 +129,7 @@ def _find_bridges(
     That edge lies within 60° of the line's heading, and the straight way to it stays above the low
     threshold.
     """
-    count = np.intp(0)  # not a literal, for which numba would compile `_way` again
+    count: Any = np.intp(0)  # not a literal, for which numba would compile `_way` again
     for end in pixels:
         pattern = _neighbours(image, end, ring)
         if pattern == 0 or pattern & (pattern - 1):
@@ -141,7 +143,8 @@ def _find_bridges(
                     previous, at = at, at + ring[bit]
                     break
         nearest, length = GAP * GAP + 2, down * down + across * across
-        best_dy = best_dx = np.intp(0)
+        best_dy: Any = np.intp(0)
+        best_dx: Any = np.intp(0)
         for dy in range(-GAP, GAP + 1):
             for dx in range(-GAP, GAP + 1):
                 if image[np.uintp(end + dy * stride + dx)] >= _EDGE:

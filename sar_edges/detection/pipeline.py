@@ -9,7 +9,7 @@ from collections.abc import Generator, Iterable, Sequence
 from contextlib import closing
 from dataclasses import replace
 from itertools import pairwise
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -33,6 +33,7 @@ READ_BYTES = 8 * 2**20  # in one read, unless that would be fewer than 16 rows o
 STRIP_BYTES = 24 * 2**20  # in a strip, unless that would be fewer than 112 rows or more than 640
 BLOCK_COLUMNS = 2048
 MAX_READERS = 4
+CHANNEL_SUM_BYTES = 40  # for a pixel of a tile: what a predictor adds up over several channels
 THREADED_PIXELS = 2**19  # smaller jobs are done sooner than threads start
 
 Area = tuple[Axis, Axis]
@@ -107,8 +108,9 @@ def _layout(scene: "Scene", work: TileWork, area: Area, tile: int | None, thread
     margin = work.predictor.margin + work.rim
     if work.predictor.blended_side:  # the later stages get their context from the blended rows
         margin, area = work.predictor.margin, (area[0].grown(work.reach), area[1].grown(work.reach))
+    sums = CHANNEL_SUM_BYTES * (scene.channels > 1)
     return lay_out(
-        work.predictor,
+        replace(work.predictor, pixel_bytes=work.predictor.pixel_bytes + sums),
         margin,
         area,
         tile=tile,
@@ -206,7 +208,7 @@ def _read(
             blocks.append(Block(window, planes))
         return blocks or [whole]
 
-    sources = windows if scene.concurrent else map(read, windows)
+    sources: Iterable[Any] = windows if scene.concurrent else map(read, windows)
     readers = min(-(-workers // 4), MAX_READERS)
     for blocks in in_threads(split, sources, readers) if readers else map(split, sources):
         yield from blocks

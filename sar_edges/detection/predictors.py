@@ -131,7 +131,8 @@ def all_channels(plain: Predictor, runtime: Callable[[], Runtime], taps: Taps | 
         ]
 
     def predict(samples: np.ndarray, known: np.ndarray, threads: int) -> np.ndarray:
-        run, sums = partial(runtime().run, threads=threads), []
+        run = partial(runtime().run, threads=threads)
+        sums: list[Any] = []
         if len(samples) == 1:
             return runtime().fetch(*run("single", *inputs(samples[0], known[0])[:2]))[0, 0]
         for channel in zip(samples, known, strict=True):

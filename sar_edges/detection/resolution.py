@@ -68,7 +68,8 @@ def on_blocks(inner: Predictor, block: Block) -> Predictor:
             average_intensity(np.abs(channel), np.ascontiguousarray(valid), *block)
             for channel, valid in zip(samples, known, strict=True)
         ]
-        strength = inner(*map(np.stack, zip(*channels, strict=True)), threads)  # type: ignore[call-arg]
+        means, enough = (np.stack(each) for each in zip(*channels, strict=True))
+        strength = inner(means, enough, threads)
         for axis in (1, 0):
             for _ in range(block[axis].bit_length() - 1):
                 strength = _doubled(strength.swapaxes(0, axis)).swapaxes(0, axis)

@@ -54,8 +54,9 @@ class GraphRuntime:
             # A graph for one shape is a third faster, but takes as long to compile as a large tile.
             fixed = shapes if self._values_seen[name, shapes] >= FIXED_AFTER else ()
             key = (name, fixed, threads)
-            if key not in self._idle:  # each holds the memory of its largest tile
-                for old in [other for other in self._idle if other[0] == name and other[1]]:
+            if key not in self._idle:
+                # Each holds a tile's memory. One more is kept, as a job may run at two scales.
+                for old in [other for other in self._idle if other[0] == name and other[1]][:-1]:
                     del self._idle[old], self._values_seen[old[:2]]
             idle = self._idle[key]
             request = idle.pop() if idle else None

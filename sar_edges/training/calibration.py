@@ -262,7 +262,7 @@ def _logits(maps: np.ndarray, rates: list[float], radius: int) -> np.ndarray:
         high = np.full((1, strength.shape[1]), threshold)
         edges = link(grade(strength[part], valid[part], ridges, high, rows[part])[0])
         trials.append(_logit(threshold))
-        marked.append(max(np.count_nonzero(edges), 0.5) / edges.size)
+        marked.append(max(int(np.count_nonzero(edges)), 0.5) / edges.size)
         if marked[-1] >= rates[-1] or share >= 0.99:
             break
     return np.interp(np.log(rates), np.log(np.maximum.accumulate(marked)), trials)

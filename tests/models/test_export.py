@@ -4,6 +4,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from unittest.mock import MagicMock
 
 import numpy as np
 import onnx
@@ -127,3 +128,11 @@ def test_weights_that_change_under_one_name_get_a_new_graph(tmp_path):
         result = sar_edges.detect(fields((32, 32)), path, scale="amplitude", threshold=0.5)
         strengths.append(result.strength)
     assert np.abs(np.subtract(*strengths)).max() > 1e-3
+
+
+def test_tiles_of_two_sizes_in_turn_are_each_compiled_once(monkeypatch):
+    runtime, compiled = graphs.GraphRuntime({}), []
+    monkeypatch.setattr(runtime, "_compile", lambda *key: compiled.append(key) or MagicMock())
+    for side in [1024, 2048] * 3:
+        runtime.run("forward", np.zeros((1, 1, side, side), np.float32))
+    assert len(compiled) == 2
