@@ -13,7 +13,7 @@ from sar_edges.detection.estimation import (
     measure_speckle,
     sample_windows,
 )
-from sar_edges.detection.predictors import Predictor, choose_predictor
+from sar_edges.detection.predictors import Hints, Predictor, choose_predictor
 from sar_edges.detection.resolution import (
     PIXEL,
     Block,
@@ -55,7 +55,8 @@ class Plan:
 
     def predictor(self, settings: Settings, pixels: float) -> Predictor:
         """What finds the scene's strength in this process, for a job of so many pixels."""
-        predictor = choose_predictor(self.info, settings, pixels, self.taps)
+        correlation = (1 - self.independence) / (1 + self.independence * (self.channels - 1))
+        predictor = choose_predictor(self.info, settings, pixels, Hints(self.taps, correlation))
         if self.info.is_joint:
             predictor = for_stack(predictor, self.channels)
         return on_blocks(predictor, self.block)
@@ -104,7 +105,7 @@ def _estimated(scene: "Scene", info: ModelInfo) -> Plan:
     if block != PIXEL and is_painted(averaged(block, scene.grid)):
         block = PIXEL
     speckle, texture = measure(block, scene.window)
-    independence = channel_independence(averaged(block, scene.window))
+    independence = channel_independence(averaged(block, scene.grid))
     return Plan(info, ((0, speckle),), independence, texture if block == PIXEL else None, block)
 
 

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache, partial
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -68,15 +68,22 @@ class Predictor:
         return self.predict(samples, known, threads)[:height, :width]
 
 
+class Hints(NamedTuple):
+    """What the joint network is told of a scene."""
+
+    taps: Taps | None = None  # that whiten its complex samples
+    correlation: float = 0  # of the speckle between its channels
+
+
 def choose_predictor(
-    info: ModelInfo, settings: Settings, pixels: float, taps: Taps | None = None
+    info: ModelInfo, settings: Settings, pixels: float, hints: Hints = Hints()
 ) -> Predictor:
     """A model on the device that suits a job. Under `auto`, a GPU must first agree with the CPU."""
     device, exact = choose_device(info, settings.device, pixels), settings.precision == "float32"
-    on_cpu = make_predictor(info, "cpu", exact, taps)
+    on_cpu = make_predictor(info, "cpu", exact, hints)
     if device == "cpu":
         return on_cpu
-    on_gpu = make_predictor(info, device, exact, taps)
+    on_gpu = make_predictor(info, device, exact, hints)
     if settings.device == "auto" and (problem := _disagreement(on_cpu, on_gpu)):
         say_using_cpu(f"{info.name} {problem} on {device}")
         return on_cpu
@@ -84,12 +91,9 @@ def choose_predictor(
 
 
 def make_predictor(
-    info: ModelInfo, device: str = "cpu", exact: bool = False, taps: Taps | None = None
+    info: ModelInfo, device: str = "cpu", exact: bool = False, hints: Hints = Hints()
 ) -> Predictor:
-    """A model on `cpu` or `cuda:N`. Nothing is loaded until the first tile.
-
-    `exact` is float32. `taps` whiten complex samples, for a model that can use their phase.
-    """
+    """A model on `cpu` or `cuda:N`. Nothing is loaded until the first tile. `exact` is float32."""
     runtime = cache(partial(_runtime, info, device, exact))
 
     def network(image: np.ndarray, known: np.ndarray, threads: int) -> np.ndarray:
@@ -115,12 +119,13 @@ def make_predictor(
         device_bytes=None if device == "cpu" else free_gpu_memory(device),
     )
     if info.is_joint:
-        return all_channels(predictor, runtime, taps)
+        return all_channels(predictor, runtime, hints)
     return predictor if info.is_optical else per_channel(predictor, 2 if info.is_ratio else 1)
 
 
-def all_channels(plain: Predictor, runtime: Callable[[], Runtime], taps: Taps | None) -> Predictor:
+def all_channels(plain: Predictor, runtime: Callable[[], Runtime], hints: Hints) -> Predictor:
     """Run the joint network's encoder on each channel, and the rest of it once."""
+    taps, correlation = hints
 
     def inputs(samples: np.ndarray, known: np.ndarray) -> list[np.ndarray]:
         amplitude = whitened = samples
@@ -138,6 +143,9 @@ def all_channels(plain: Predictor, runtime: Callable[[], Runtime], taps: Taps | 
         for channel in zip(samples, known, strict=True):
             terms = run("terms", *inputs(*channel))
             sums = list(map(operator.iadd, sums, terms)) or terms
+        # The squared weights tell the network how much noise is left. Shared speckle leaves more.
+        for weights, squares in zip(sums[1::3], sums[2::3], strict=True):
+            squares += correlation * (weights * weights - squares)
         return runtime().fetch(*run("from_sums", *sums))[0, 0]
 
     alignment = math.lcm(plain.alignment, WHITENING_CELL if taps else 1)

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from sar_edges.detection.devices import choose_device
-from sar_edges.detection.predictors import LARGE_MODEL, Predictor, make_predictor
+from sar_edges.detection.predictors import LARGE_MODEL, Hints, Predictor, make_predictor
 from sar_edges.detection.resolution import for_stack
 from sar_edges.detection.settings import Settings
 from sar_edges.detection.thinning import LOW_SHARE, find_ridges, grade
@@ -117,7 +117,7 @@ def _shifts(info: ModelInfo, pixels: float, device: str, exact: bool) -> list[li
         # Far apart, two pieces of one image are as independent as two images.
         places = [(n * side // count, round(n * 0.382 * side)) for n in range(count)]
         stack = np.stack([np.roll(samples, place, (0, 1)) for place in places])
-        predictor = for_stack(make_predictor(info, device, exact, taps), count)
+        predictor = for_stack(make_predictor(info, device, exact, Hints(taps)), count)
         strength = predictor(stack, np.ones(stack.shape, bool))
         return _logits(np.ascontiguousarray(strength[inner]), rates, info.suppression_radius)
 
