@@ -75,8 +75,11 @@ class Hints(NamedTuple):
     correlation: float = 0  # of the speckle between its channels
 
 
+NO_HINTS = Hints()
+
+
 def choose_predictor(
-    info: ModelInfo, settings: Settings, pixels: float, hints: Hints = Hints()
+    info: ModelInfo, settings: Settings, pixels: float, hints: Hints = NO_HINTS
 ) -> Predictor:
     """A model on the device that suits a job. Under `auto`, a GPU must first agree with the CPU."""
     device, exact = choose_device(info, settings.device, pixels), settings.precision == "float32"
@@ -91,7 +94,7 @@ def choose_predictor(
 
 
 def make_predictor(
-    info: ModelInfo, device: str = "cpu", exact: bool = False, hints: Hints = Hints()
+    info: ModelInfo, device: str = "cpu", exact: bool = False, hints: Hints = NO_HINTS
 ) -> Predictor:
     """A model on `cpu` or `cuda:N`. Nothing is loaded until the first tile. `exact` is float32."""
     runtime = cache(partial(_runtime, info, device, exact))

@@ -22,7 +22,7 @@ FALSE_ALARM_RANGE = (1e-8, 0.05)
 OPTICAL_THRESHOLD = 0.5
 SATURATED = 0.9999  # a model this sure of flat speckle has no strength left for an edge
 LEAST_FLOOR_SHARE = 0.6  # texture is the same on every date, so no number of them averages it out
-SHORTEST_FAINT_LINE = 32  # pixels at the threshold; a line twice as strong may be half as long
+SHORTEST_FAINT_LINE = 40  # pixels at the threshold; a line twice as strong may be half as long
 STEP = 4  # the side of the squares that share a threshold
 HOLE_PIXELS = 4  # a square with so many unknown pixels is unknown ground; lone ones do no harm
 

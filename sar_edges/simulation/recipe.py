@@ -16,7 +16,7 @@ from sar_edges.speckle import SENSORS, Spectra, Spectrum
 MAX_IMAGES = 10_000_000
 
 
-class Source(Table):
+class PhotographSet(Table):
     """Labelled photographs: a folder, a list file or a pack."""
 
     path: str
@@ -66,7 +66,7 @@ class SetRecipe(Table):
     looks: float = Field(default=1, ge=1, le=MAX_LOOKS)
     sensor: Sensor = Sensor()
     dtype: Literal["float32", "float16"] = "float32"
-    sources: dict[str, Source] = Field(default_factory=dict)
+    sources: dict[str, PhotographSet] = Field(default_factory=dict)
     procedural: Procedural | None = None
 
     @field_validator("sensor", mode="before")

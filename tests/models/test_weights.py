@@ -68,7 +68,7 @@ def test_other_files_are_refused(saved, tmp_path):
 
 def test_a_later_format_asks_for_an_upgrade(saved, tmp_path):
     with pytest.raises(ModelError, match="upgrade"):
-        model_info(with_field(saved, tmp_path / "m", ["format_version"], 3))
+        model_info(with_field(saved, tmp_path / "m", ["format_version"], 4))
 
 
 def test_version_1_which_has_no_border_opens_whole(saved, tmp_path):

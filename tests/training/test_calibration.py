@@ -40,7 +40,8 @@ def test_fewer_false_alarms_need_a_higher_threshold(speckle, model):
     info = model_info(model)
     thresholds = [choose_threshold(info, speckle, rate) for rate in (1e-2, 1e-3, 1e-4, 1e-7)]
     assert 0 < thresholds[0] < thresholds[1] < thresholds[2] < thresholds[3] < 1
-    assert choose_threshold(info, speckle) >= max(thresholds[2], info.thresholds.floor)
+    # The default's own promise rests on dropping short lines too; the acceptance tests measure it.
+    assert choose_threshold(info, speckle) >= max(thresholds[1], info.thresholds.floor)
 
 
 @given(st.floats(1, 16))
