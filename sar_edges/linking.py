@@ -18,6 +18,7 @@ _TAIL = 3  # the pixels behind a line's end that give its heading
 _TRIMS = 4
 LINK_REACH = HYSTERESIS_REACH + 2 * GAP + 2 * _TRIMS + 4
 FAINT_REACH = 48  # a line of so many pixels is never too faint to keep
+_BOLD_LENGTH = 20  # a shorter line needs only its share of the evidence, or no ship would stay
 
 _EDGE = 4  # a flag beside the grade
 _RING = np.array([(0, 1), (-1, 1), (-1, 0), (-1, -1), (0, -1), (1, -1), (1, 0), (1, 1)])
@@ -199,5 +200,6 @@ def _drop_faint(
                     line[count], image[at] = at, seen
                     count += 1
             done += 1
-        for index in range(count if total < least and count < FAINT_REACH else 0):
+        faint = total < least * min(count / _BOLD_LENGTH, 1.0)
+        for index in range(count if faint and count < FAINT_REACH else 0):
             image[line[index]] = 0

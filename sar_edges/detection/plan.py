@@ -69,14 +69,16 @@ class Plan:
             return replace(self, thresholds=ThresholdStage((Zone(0, threshold),)))
         if rate:  # lines through blocks are one pixel wide all the same, and so mark less
             rate = min(rate * math.sqrt(math.prod(self.block)), max(rate, FALSE_ALARM_RANGE[1]))
-        worth = 1 + self.independence * (self.channels - 1)
+        # The joint network is itself told how alike the channels are, and is calibrated by count.
+        independence = 1 if info.is_joint else self.independence
+        worth = 1 + independence * (self.channels - 1)
         zones = tuple(
             Zone(column, choose_threshold(info, speckle, rate, worth, bool(self.taps)), speckle)
             for column, speckle in self.speckles
         )
         table, scale = info.own_thresholds, max(self.block)
         stage = ThresholdStage(
-            zones, table, rate, self.independence, self.texture, scale, bool(self.taps)
+            zones, table, rate, independence, self.texture, scale, bool(self.taps)
         )
         return replace(self, thresholds=stage)
 

@@ -13,16 +13,16 @@ from sar_edges.models.metadata import ModelInfo
 from sar_edges.models.thresholds import ThresholdTable
 from sar_edges.speckle import Speckle
 
-# The default promises at most 1e-4. A table can be out by a factor of two or three, but dropping
-# short, faint lines takes away more than half of what it lets through.
-DEFAULT_FALSE_ALARMS = 5e-5
-# Of a joint model's it takes four fifths, and nearly all of its excess beside unknown ground.
+# The default promises at most 1e-4, and a table's rate can be out by a factor of three or so.
+DEFAULT_FALSE_ALARMS = 2.5e-5
+# A joint model's short, faint lines are dropped. That takes away four fifths of its false alarms,
+# and nearly all of their excess beside unknown ground. GR's true edges are too broken for it.
 JOINT_FALSE_ALARMS, JOINT_RISE_SHARE = 1.5e-4, 0.25
 FALSE_ALARM_RANGE = (1e-8, 0.05)
 OPTICAL_THRESHOLD = 0.5
 SATURATED = 0.9999  # a model this sure of flat speckle has no strength left for an edge
 LEAST_FLOOR_SHARE = 0.6  # texture is the same on every date, so no number of them averages it out
-SHORTEST_FAINT_LINE = 40  # pixels at the threshold; a line twice as strong may be half as long
+SHORTEST_FAINT_LINE = 40  # pixels at the threshold; a line twice as strong may have any length
 STEP = 4  # the side of the squares that share a threshold
 HOLE_PIXELS = 4  # a square with so many unknown pixels is unknown ground; lone ones do no harm
 
@@ -127,7 +127,7 @@ class ThresholdStage:
     @property
     def least_evidence(self) -> float:
         """The strength that a line must add up to. Wind streaks and texture give short ones."""
-        by_default = self.table is not None and not self.false_alarms
+        by_default = bool(self.table and self.table.stacks) and not self.false_alarms
         return SHORTEST_FAINT_LINE * min(zone.threshold for zone in self.zones) * by_default
 
     @property

@@ -6,7 +6,7 @@ from scipy import ndimage
 from skimage.morphology import thin
 
 from sar_edges.detection.thinning import ridge_reach, suppress, thin_edges
-from sar_edges.linking import HYSTERESIS_REACH, LINK_REACH, SLOPE, STRONG, link
+from sar_edges.linking import HYSTERESIS_REACH, LINK_REACH, SLOPE, STRONG, drop_faint_lines, link
 
 Y, X = np.mgrid[:96, :96] - 47.3
 
@@ -142,3 +142,11 @@ def test_suppress_follows_the_published_steps():
         ] = 0
     assert 0.1 < (expected > 0).mean() < 0.5
     assert (np.abs(suppress(strength, 2) - expected) > 1e-5).mean() < 0.002
+
+
+def test_only_lines_that_are_both_short_and_faint_are_dropped():
+    levels = np.zeros((9, 60), np.uint8)
+    levels[1, :30], levels[3, :50], levels[5, :30], levels[7, :6] = 26, 18, 41, 61
+    edges = levels > 0
+    drop_faint_lines(edges, levels, 40 * 25)
+    assert edges.sum(1)[1::2].tolist() == [0, 50, 30, 6]
