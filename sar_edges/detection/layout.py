@@ -12,8 +12,8 @@ MIB = 2**20
 # The memory for the rows in flight and two cores' tiles, and the most pixels that may be computed
 # for each one given. The next is taken if margins would waste more.
 BUDGETS = (
-    (350 * MIB, 1.7),
-    (400 * MIB, 3.5),
+    (480 * MIB, 1.6),
+    (400 * MIB, 3.5),  # less, since the reads and strips of so wide a scene take more
     (700 * MIB, 2.5),
     (1400 * MIB, 2.5),
     (3000 * MIB, math.inf),
