@@ -96,8 +96,8 @@ def _whiten(
                 turns[0, row, cell], turns[1, row, cell] = _turn(real, imaginary, at, stride, CELL)
         for cell in range(width // CELL):
             cos = sin = np.float32(0)
-            for row in range(rim, rim + CELL, 2):
-                at = row * stride + rim + cell * CELL
+            for row in range(rim, rim + CELL):  # each half of the cell in turn: one may be nodata
+                at = row * stride + rim + cell * CELL + row % 2 * (CELL // 2 - 1)
                 re_sum, im_sum = _turn(real, imaginary, at, 1, CELL // 2)
                 cos, sin = cos + re_sum, sin + im_sum
             _fill_unit(across, cell, cos, sin)

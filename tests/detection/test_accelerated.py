@@ -69,12 +69,12 @@ def test_under_auto_a_gpu_must_agree_with_the_cpu(fault, message, driver, monkey
 
 def test_tf32_is_off_until_the_last_thread_leaves():
     conv = torch.backends.cudnn.conv
-    before = conv.fp32_precision
+    before = conv.fp32_precision, torch.backends.cudnn.allow_tf32  # training turns it off
     with accelerated._WithoutTf32():
         with accelerated._WithoutTf32():
             pass
         assert conv.fp32_precision == "ieee"
-    assert conv.fp32_precision == before and torch.backends.cudnn.allow_tf32
+    assert (conv.fp32_precision, torch.backends.cudnn.allow_tf32) == before
 
 
 def test_the_gpu_benchmark_runs_on_the_cpu(tmp_path, monkeypatch):

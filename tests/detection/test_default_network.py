@@ -92,3 +92,11 @@ def test_blocks_do_not_depend_on_tiles_or_windows():
     )
     assert part.edges.any()
     np.testing.assert_array_equal(part.edges, whole.edges[99:349, 201:501])
+
+
+@pytest.mark.parametrize("valid", [np.s_[20:], np.s_[:44]])
+def test_whitening_keeps_the_power_of_a_cell_that_is_mostly_nodata(valid):
+    samples, holed = slc(512), np.zeros((512, 64), np.complex64)
+    holed[:, valid] = samples[:, :64][:, valid]
+    whitened = whiten(holed, estimate_taps([samples]))[1]
+    assert np.mean(whitened[:, 23:41] ** 2) == pytest.approx(1, abs=0.08)

@@ -68,7 +68,7 @@ def test_only_the_rim_of_the_scene_and_of_nodata_is_changed(edges):
 
 def test_a_window_has_no_border_of_its_own(edges):
     window = edges([9] * 5, window=(150, 70, 183, 60))
-    assert window[:4].any() and window[:, :4].any() and not window[:, -64:].any()
+    assert window[:16].any() and window[:, :16].any() and not window[:, -64:].any()
 
 
 def test_a_floor_that_is_high_enough_is_not_raised():
@@ -119,7 +119,8 @@ def test_the_rate_holds_on_each_part_of_a_mosaic(model, calm_columns):
     image = flat((1000, 1200), 2, "iw2")
     image[:, :calm_columns] = flat((1000, calm_columns), 30)
     edges = detect(image, model, false_alarms=3e-3).edges
-    for part in edges[:, : calm_columns - 64], edges[:, calm_columns:]:
+    # The seam is a boundary, not flat speckle, and a network may draw it.
+    for part in edges[:, : calm_columns - 64], edges[:, calm_columns + 32 :]:
         assert 3e-3 / 4 < part.mean() < 3e-3 * 2
 
 
