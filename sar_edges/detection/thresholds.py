@@ -18,6 +18,7 @@ DEFAULT_FALSE_ALARMS = 2.5e-5
 # A joint model's short, faint lines are dropped. That takes away four fifths of its false alarms,
 # and nearly all of their excess beside unknown ground. GR's true edges are too broken for it.
 JOINT_FALSE_ALARMS, JOINT_RISE_SHARE = 1.5e-4, 0.25
+JOINT_RISE_AT_A_RATE = 1.4  # rises are measured on the highest peaks, and lower ones rise further
 FALSE_ALARM_RANGE = (1e-8, 0.05)
 OPTICAL_THRESHOLD = 0.5
 SATURATED = 0.9999  # a model this sure of flat speckle has no strength left for an edge
@@ -41,11 +42,11 @@ def high_thresholds(
     variable, whose tail says how far the threshold may fall. A network's odds have a heavier tail,
     which averaging shortens by more, so the same fall keeps it within the rate.
     """
-    rate, floor, rise_share = false_alarms or DEFAULT_FALSE_ALARMS, 0.0, 1.0
-    if not false_alarms:
-        floor = table.floor
-        if table.stacks:
-            rate, rise_share = JOINT_FALSE_ALARMS, JOINT_RISE_SHARE
+    rate, rise_share = false_alarms or DEFAULT_FALSE_ALARMS, 1.0
+    floor = 0 if false_alarms else table.floor
+    if table.stacks:
+        rate = false_alarms or JOINT_FALSE_ALARMS
+        rise_share = JOINT_RISE_AT_A_RATE if false_alarms else JOINT_RISE_SHARE
     high = table.threshold(speckle, rate)
     if table.stacks and (channels > 1 or phase):
         high = _raise_odds(high, np.exp(table.shift(speckle, rate, channels, phase)))
