@@ -15,10 +15,14 @@ class Speckle:
     column_correlation: float = 0.0
 
     @property
+    def lengths(self) -> np.ndarray:
+        """The `correlation_length` down the rows and along them."""
+        return correlation_length(np.array([self.row_correlation, self.column_correlation]))
+
+    @property
     def looks_per_pixel(self) -> float:
         """The looks that each pixel adds to a mean over many."""
-        lengths = correlation_length(np.array([self.row_correlation, self.column_correlation]))
-        return self.looks / lengths.prod()
+        return self.looks / self.lengths.prod()
 
 
 def correlation_length(neighbours: float | np.ndarray) -> np.ndarray:

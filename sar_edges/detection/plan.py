@@ -16,7 +16,7 @@ from sar_edges.detection.estimation import (
 from sar_edges.detection.predictors import Hints, Predictor, choose_predictor
 from sar_edges.detection.resolution import (
     PIXEL,
-    Block,
+    BlockShape,
     for_stack,
     is_painted,
     on_blocks,
@@ -44,7 +44,7 @@ class Plan:
     speckles: tuple[tuple[int, Speckle], ...] = ()  # by first column
     independence: float = 1  # of the channels
     texture: Texture | None = None
-    block: Block = PIXEL  # the pixels that are averaged, where the scene is oversampled
+    block: BlockShape = PIXEL  # the pixels that are averaged, where the scene is oversampled
     taps: Taps | None = None  # that whiten complex samples, if the model uses their phase
     channels: int = 1
     thresholds: ThresholdStage = field(default_factory=lambda: ThresholdStage(()))
@@ -96,7 +96,7 @@ def make_plan(scene: "Scene", settings: Settings) -> Plan:
 def _estimated(scene: "Scene", info: ModelInfo) -> Plan:
     """What shapes the strength comes from the whole scene, so that a window's is the same."""
 
-    def averaged(block: Block, window: Window) -> "Scene":
+    def averaged(block: BlockShape, window: Window) -> "Scene":
         part = replace(scene, window=window, geolocation=None)
         if block == PIXEL or window.height < block[0] or window.width < block[1]:
             return part

@@ -14,10 +14,10 @@ from sar_edges.detection.estimation import sample_windows
 from sar_edges.detection.predictors import Predictor
 from sar_edges.scenes import Scene
 from sar_edges.scenes.kernels import average_intensity
-from sar_edges.speckle import Speckle, correlation_length
+from sar_edges.speckle import Speckle
 
-Block = tuple[int, int]  # rows and columns
-PIXEL: Block = (1, 1)
+BlockShape = tuple[int, int]  # rows and columns
+PIXEL: BlockShape = (1, 1)
 MAX_SIDE = 16
 # Lengths of the speckle's correlation, in pixels. Blocks grow until it is less than the first.
 RESOLVED_LENGTH = 3.3
@@ -28,17 +28,17 @@ LONG_STACK = 3  # channels
 HALF_SIZE_SHARE = 0.45
 
 
-def resolution_block(speckle_at: Callable[[Block], Speckle], eager: bool) -> Block:
+def resolution_block(speckle_at: Callable[[BlockShape], Speckle], eager: bool) -> BlockShape:
     """The block to average. `speckle_at` measures the speckle of the scene's averaged blocks.
 
     A model that is not `eager` keeps the scene's own pixels for as long as it has thresholds.
     """
     finest = speckle = speckle_at(PIXEL)
     longest = RESOLVED_LENGTH if eager and finest.looks < FEW_LOOKS else TABULATED_LENGTH
-    if max(_lengths(finest)) < longest or finest.looks > MAX_LOOKS:
+    if max(finest.lengths) < longest or finest.looks > MAX_LOOKS:
         return PIXEL
     block = np.array(PIXEL)
-    while (long := _lengths(speckle) >= RESOLVED_LENGTH).any():
+    while (long := speckle.lengths >= RESOLVED_LENGTH).any():
         block = block * (1 + long)
         if block.max() > MAX_SIDE:
             return PIXEL
@@ -54,11 +54,7 @@ def is_painted(scene: Scene) -> bool:
     return bool(np.sort(np.unique(values, return_counts=True)[1])[-8:].sum() > len(values) / 2)
 
 
-def _lengths(speckle: Speckle) -> np.ndarray:
-    return correlation_length(np.array([speckle.row_correlation, speckle.column_correlation]))
-
-
-def on_blocks(inner: Predictor, block: Block) -> Predictor:
+def on_blocks(inner: Predictor, block: BlockShape) -> Predictor:
     """The predictor that runs `inner` on averaged blocks, whose sides are powers of two."""
     if block == PIXEL:
         return inner
